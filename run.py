@@ -1,0 +1,40 @@
+"""Run a command in the project's locked environment, which is made on first use.
+
+python run.py tfp-uq demo
+python run.py pytest
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+LOCK = ROOT / "requirements.lock"
+
+
+def install() -> None:
+    stamp = ENVIRONMENT / "installed"
+    wanted = hashlib.sha256(LOCK.read_bytes() + bytes(ROOT)).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print("Installing the locked dependencies into .venv (a few minutes, once).", file=sys.stderr)
+    venv.create(ENVIRONMENT, with_pip=True)
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--no-deps"]
+    if subprocess.call([*pip, "--requirement", str(LOCK), "--editable", str(ROOT)]):
+        sys.exit("The installation failed; pip's message is above.")
+    stamp.write_text(wanted)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036 - this script runs before anything checks the version
+        sys.exit("tfp-uq needs Python 3.11 or newer.")
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    install()
+    os.environ["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+    sys.exit(subprocess.call(sys.argv[1:]))

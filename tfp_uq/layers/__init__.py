@@ -1,0 +1,22 @@
+"""Keras 3 layers. Importing this package registers them for `keras.saving.load_model`."""
+
+from tfp_uq.layers import ensemble  # noqa: F401 - registers a layer that only `models.ensemble` builds
+from tfp_uq.layers.activation import StochasticAdaptiveReLU
+from tfp_uq.layers.base import BayesianLayer
+from tfp_uq.layers.convolution import Convolution2DFlipout, Convolution2DReparameterization
+from tfp_uq.layers.dense import DenseFlipout, DenseReparameterization
+from tfp_uq.layers.dropout import MonteCarloDropout
+from tfp_uq.layers.priors import GaussianPrior, LaplacePrior, ScaleMixturePrior
+
+__all__ = [
+    "BayesianLayer",
+    "Convolution2DFlipout",
+    "Convolution2DReparameterization",
+    "DenseFlipout",
+    "DenseReparameterization",
+    "GaussianPrior",
+    "LaplacePrior",
+    "MonteCarloDropout",
+    "ScaleMixturePrior",
+    "StochasticAdaptiveReLU",
+]

@@ -1,0 +1,80 @@
+"""A kernel, a bias and an activation, with either of the two gradient estimators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from tfp_uq.layers.base import BayesianLayer
+from tfp_uq.layers.randomness import Tensor, training_seed
+
+
+class AffineLayer(BayesianLayer):
+    """Base of the dense and convolution layers, which supply the kernel's shape and its product."""
+
+    flipout: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "he_normal",
+        bias_initializer: Any = "zeros",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        if self.flipout:
+            self.seed_generator = keras.random.SeedGenerator()
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _multiply(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        shape = self._kernel_shape(input_shape[-1])
+        he_stddev = math.sqrt(2 / math.prod(shape[:-1]))
+        self.kernel = self._add_posterior("kernel", shape, self.kernel_initializer, he_stddev)
+        if self.use_bias:
+            self.bias = self._add_posterior("bias", shape[-1:], self.bias_initializer, he_stddev)
+        self.input_spec = keras.InputSpec(min_ndim=len(shape), axes={-1: input_shape[-1]})
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        inputs = ops.cast(inputs, self.compute_dtype)
+        kernel = self._mean(self.kernel)
+        noise = self._perturb() if training else {}
+        if not training:
+            outputs = self._multiply(inputs, kernel)
+        elif self.flipout:
+            flipped = self._multiply(inputs * self._random_signs(inputs), noise["kernel"])
+            outputs = self._multiply(inputs, kernel) + flipped * self._random_signs(flipped)
+        else:
+            outputs = self._multiply(inputs, kernel + noise["kernel"])
+        if self.use_bias:
+            bias = self._mean(self.bias)
+            outputs = ops.add(outputs, bias + noise["bias"] if training else bias)
+        return self.activation(outputs)
+
+    def _random_signs(self, like: Tensor) -> Tensor:
+        """One sign for each example and channel."""
+        shape = (ops.shape(like)[0], *[1] * (len(like.shape) - 2), like.shape[-1])
+        uniform = keras.random.uniform(shape, dtype="float32", seed=training_seed(self.seed_generator))
+        return ops.cast(ops.where(uniform < 0.5, -1.0, 1.0), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
+        }

@@ -1,0 +1,48 @@
+"""Where a model's randomness comes from, in training and in prediction."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import keras
+from keras import ops
+
+Tensor = Any
+LayerType = TypeVar("LayerType")
+
+
+class RandomSource(keras.layers.Layer):
+    """Owns a variable, `centre`, that prediction swaps for a fixed random draw.
+
+    With `training=False` a model computes with `centre` itself, so it is noiseless.
+    """
+
+    centre: keras.Variable
+
+    def draw(self, index: Tensor, seed: Tensor) -> Tensor:
+        """The value of `centre` in draw `index`. Draws `2k` and `2k + 1` share `seed` and mirror each other."""
+        raise NotImplementedError
+
+
+def mirror_sign(index: Tensor) -> Tensor:
+    return ops.cast(1 - 2 * (index % 2), "float32")
+
+
+def training_seed(generator: keras.random.SeedGenerator) -> Any:
+    """A fresh seed that also differs between the replicas of a `tf.distribute` strategy."""
+    if keras.backend.backend() != "tensorflow":
+        return generator
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return generator
+    state = ops.convert_to_tensor(generator.next())
+    return state + ops.cast(context.replica_id_in_sync_group, state.dtype) * 1_000_003
+
+
+def find_layers(root: Any, kind: type[LayerType]) -> list[LayerType]:
+    """Every layer of a kind within `root`, at any depth, each once, in an order that saving keeps."""
+    # Keras has no public way to see inside a custom layer.
+    flatten = getattr(root, "_flatten_layers", list)
+    return [layer for layer in flatten() if isinstance(layer, kind)]
