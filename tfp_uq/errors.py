@@ -1,5 +1,18 @@
-"""The one exception that means "your input needs mending"."""
+"""How the package says that something needs the user's attention."""
+
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """A file, setting or data set cannot be used. The message names the cause and, if it can, the fix."""
+
+
+class InputWarning(UserWarning):
+    """The work can go on, but its result may not be what the user expects."""
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """The first few of `items`, for a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

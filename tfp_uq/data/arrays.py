@@ -1,0 +1,72 @@
+"""Images that are already arrays: NumPy pairs, and `.npz` files with Keras's or MedMNIST's keys."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.catalogue import Catalogue
+from tfp_uq.data.names import part_named
+from tfp_uq.errors import InputError, listing
+from tfp_uq.tables import as_text
+
+_KEY_PAIRS = [
+    *((f"x_{part}", f"y_{part}", part) for part in ("train", "val", "test")),
+    *((f"{part}_images", f"{part}_labels", part) for part in ("train", "val", "test")),
+    ("x", "y", ""),
+    ("images", "labels", ""),
+]
+
+
+def as_images(images: Any) -> np.ndarray:
+    images = np.asarray(images)
+    shaped = images.ndim == 3 or (images.ndim == 4 and images.shape[-1] <= 4)
+    if not shaped or images.dtype.kind not in "biuf" or not images.size:
+        raise InputError(
+            "Images must be numbers shaped [case, height, width] or [case, height, width, channels]. "
+            f"Received: {images.dtype} {images.shape}"
+        )
+    return images
+
+
+def catalogue_arrays(images: np.ndarray, labels: Any, patients: Any = None, prefix: str = "") -> Catalogue:
+    table = pd.DataFrame({"file": [f"{prefix}{row}" for row in range(len(images))]}, dtype=object)
+    for name, given in (("label", labels), ("patient", patients)):
+        if given is None:
+            continue
+        values = np.asarray(given)
+        if values.ndim == 2 and values.shape[1] > 1:
+            if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()):
+                raise InputError(f"Each image needs one {name}, but they are shaped {values.shape} and not one-hot.")
+            values = values.argmax(axis=1)
+        if values.size != len(images):
+            raise InputError(f"There are {len(images):,} images but {values.size:,} {name}s.")
+        table[name] = [as_text(value) for value in values.ravel().tolist()]
+    return Catalogue(table)
+
+
+def read_npz(path: Path) -> tuple[np.ndarray, Catalogue]:
+    try:
+        with np.load(path) as archive:
+            arrays = {name.casefold(): archive[name] for name in archive}
+    except (ValueError, OSError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: not a readable .npz file ({error}).") from None
+    pairs = [pair for pair in _KEY_PAIRS if pair[0] in arrays and pair[1] in arrays]
+    if not pairs:
+        raise InputError(
+            f"{path} holds {listing(arrays, 10)}. Expected x_train and y_train, train_images and train_labels, "
+            "or x and y."
+        )
+    images = [as_images(arrays[name]) for name, _, _ in pairs]
+    if len({(part.shape[1:], part.dtype) for part in images}) > 1:
+        raise InputError(f"{path}: its parts differ in image shape or type.")
+    tables = []
+    for pixels, (name, labels, part) in zip(images, pairs, strict=True):
+        patients = None if part else arrays.get("patients")
+        table = catalogue_arrays(pixels, arrays[labels], patients, f"{name}/").table
+        tables.append(table.assign(part=part_named(part)) if part else table)
+    return np.concatenate(images), Catalogue(pd.concat(tables, ignore_index=True))

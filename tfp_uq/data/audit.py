@@ -1,0 +1,158 @@
+"""Opening every image once, to find what would spoil a study."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import hashlib
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.catalogue import Catalogue
+from tfp_uq.data.names import PARTS
+from tfp_uq.data.pixels import ImageSource
+from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.errors import listing
+from tfp_uq.progress import bar
+
+BY_IMAGE = (
+    "No patients are known, so the split is by image. If a patient has several images, results will look "
+    "better than they are: give --patient-column, --patient-pattern or --layout."
+)
+
+
+class Inspection(NamedTuple):
+    digest: str
+    size: tuple[int, int]
+    depth: str
+    # The least and greatest value of an image over 8 bits; NaN otherwise.
+    low: float
+    high: float
+    limits: tuple[float, float]
+    windowed: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """What training will see. `copies` lists each group of exact copies, with its labels."""
+
+    images: int
+    patients: int
+    classes: dict[str, int]
+    patients_by_class: dict[str, int]
+    images_per_patient: dict[str, float]
+    parts: dict[str, int]
+    sizes: dict[str, int]
+    depths: dict[str, int]
+    duplicate_groups: int
+    conflicting_groups: int
+    copies: list[dict[str, Any]]
+    leaks: dict[str, list[str]]
+    skipped: list[dict[str, str]]
+    notes: list[str]
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        def counts(counted: dict[str, int], limit: int = 6) -> str:
+            return listing((f"{name} ({count:,})" for name, count in counted.items()), limit)
+
+        lines = [f"Images:   {self.images:,}", f"Classes:  {counts(self.classes, 30)}"]
+        if self.patients:
+            spread = "{fewest:g} to {most:g} images each, median {median:g}".format(**self.images_per_patient)
+            lines.append(f"Patients: {self.patients:,}, with {spread}; by class {counts(self.patients_by_class, 30)}")
+        if self.parts:
+            lines.append(f"Split:    as given: {counts(self.parts)}")
+        lines += [f"Sizes:    {counts(self.sizes)}", f"Depths:   {counts(self.depths)}"]
+        lines.append(f"Copies:   {self.duplicate_groups:,} groups, {self.conflicting_groups:,} with conflicting labels")
+        conflicts = [group for group in self.copies if group["conflicting"]]
+        for group in conflicts[:5]:
+            lines.append("  " + listing(map("{} ({})".format, group["files"], group["labels"])))
+        lines.append(f"Skipped:  {len(self.skipped):,}")
+        lines += [f"  {entry['file']} {entry['reason']}" for entry in self.skipped[:20]]
+        if len(self.skipped) > 20 or len(conflicts) > 5:
+            lines.append("`tfp-uq audit --json` lists every copy and skipped file.")
+        return "\n".join([*lines, *self.notes, *(f"Warning: {warning}" for warning in self.warnings)])
+
+
+def inspect(source: ImageSource, frame: int | None) -> list[Inspection | UnreadableImage]:
+    def one(row: int) -> Inspection | UnreadableImage:
+        try:
+            raster = source.raster(row, frame)
+        except UnreadableImage as error:
+            return error.with_traceback(None)
+        values = raster.values
+        kind = "colour" if values.shape[-1] == 3 else "grey"
+        low, high = (float(values.min()), float(values.max())) if raster.bits > 8 else (np.nan, np.nan)
+        return Inspection(
+            digest(values), values.shape[:2], f"{raster.bits}-bit {kind}", low, high, raster.limits, bool(raster.window)
+        )
+
+    inspections = []
+    with bar("Checking images", len(source.files)) as progress:
+        for inspection in source.map(one, range(len(source.files))):
+            inspections.append(inspection)
+            progress.update()
+    return inspections
+
+
+def digest(values: np.ndarray) -> str:
+    """Equal for the same pixels, whatever the file's name, format or metadata."""
+    if values.shape[-1] == 3 and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
+        values = values[..., :1]
+    hashed = hashlib.sha256(str(values.shape).encode())
+    hashed.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")))
+    return hashed.hexdigest()[:16]
+
+
+def summarise(catalogue: Catalogue, inspections: list[Inspection], class_names: tuple[str, ...]) -> Audit:
+    table, warnings = catalogue.table, list(catalogue.warnings)
+    named = table[table.patient != ""] if "patient" in table else table.iloc[:0].assign(patient="")
+    per_patient = named.patient.value_counts()
+    if named.empty:
+        warnings.append(BY_IMAGE)
+    elif len(named) < len(table):
+        warnings.append(f"{len(table) - len(named):,} images have no patient; each counts as a patient of its own.")
+
+    copies = [
+        {"files": list(group.file), "labels": list(group.label), "conflicting": group.label.nunique() > 1}
+        for _, group in table[table.digest.duplicated(keep=False)].groupby("digest", sort=False)
+    ]
+    conflicting = sum(group["conflicting"] for group in copies)
+    if conflicting:
+        warnings.append(f"{conflicting:,} groups of exact copies carry different labels. All are kept as labelled.")
+
+    leaks = {"patients": _on_two_sides(named, "patient", "patient"), "images": _on_two_sides(table, "digest", "file")}
+    for what, leaked in leaks.items():
+        if leaked:
+            warnings.append(
+                f"The given split leaks: {len(leaked):,} {what} lie in more than one part, so test results "
+                "will look better than they are."
+            )
+    sizes = collections.Counter(inspection.size for inspection in inspections)
+    return Audit(
+        images=len(table),
+        patients=len(per_patient),
+        classes={name: int((table.label == name).sum()) for name in class_names},
+        patients_by_class={name: named.patient[named.label == name].nunique() for name in class_names},
+        images_per_patient={}
+        if named.empty
+        else {"fewest": int(per_patient.min()), "median": float(per_patient.median()), "most": int(per_patient.max())},
+        parts={part: count for part in PARTS if "part" in table and (count := int((table.part == part).sum()))},
+        sizes={f"{width}x{height}": count for (height, width), count in sizes.most_common()},
+        depths=dict(collections.Counter(inspection.depth for inspection in inspections).most_common()),
+        duplicate_groups=len(copies),
+        conflicting_groups=conflicting,
+        copies=copies,
+        leaks=leaks,
+        skipped=catalogue.skipped,
+        notes=catalogue.notes,
+        warnings=warnings,
+    )
+
+
+def _on_two_sides(table: pd.DataFrame, identity: str, shown: str) -> list[str]:
+    if "part" not in table:
+        return []
+    return sorted(set(table[shown][table.groupby(identity).part.transform("nunique") > 1]))

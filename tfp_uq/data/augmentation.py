@@ -1,0 +1,38 @@
+"""Random changes to training images that leave their label true."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfp_uq.errors import InputError
+
+AUGMENTATIONS = ("none", "flips", "stain")
+
+# Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
+_STAIN_GAIN, _STAIN_SHIFT = 0.15, 0.02
+
+
+def check_augmentation(name: str) -> str:
+    if name not in AUGMENTATIONS:
+        raise InputError(f"The augmentation must be one of {', '.join(AUGMENTATIONS)}, not '{name}'.")
+    return name
+
+
+def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
+    """`"flips"` mirrors, and transposes square images. `"stain"` also varies the strength of each stain."""
+    if name == "none":
+        return images
+    flipped = np.empty_like(images)
+    for at, (down, across, diagonal) in enumerate(rng.random((len(images), 3)) < 0.5):
+        image = images[at, :: -1 if down else 1, :: -1 if across else 1]
+        flipped[at] = image.swapaxes(0, 1) if diagonal and image.shape[0] == image.shape[1] else image
+    return _vary_stains(flipped, rng) if name == "stain" else flipped
+
+
+def _vary_stains(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    gains, shifts = rng.uniform(-1, 1, (2, len(images), 1, 3)).astype(np.float32)
+    mixing = (np.linalg.inv(_STAINS) * (1 + _STAIN_GAIN * gains)) @ _STAINS
+    density = -np.log((images.reshape(len(images), -1, 3) + 1) / 256)
+    varied = density @ mixing + (_STAIN_SHIFT * shifts) @ _STAINS
+    return np.clip(256 * np.exp(-varied) - 1, 0, 255).reshape(images.shape)

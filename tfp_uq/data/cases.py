@@ -1,0 +1,139 @@
+"""Images with their labels, and their four-part split."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.audit import Audit
+from tfp_uq.data.augmentation import check_augmentation
+from tfp_uq.data.names import PARTS
+from tfp_uq.data.pixels import ImageSource
+from tfp_uq.data.preprocessing import Preprocessing
+from tfp_uq.data.splitting import SHARES, assign_parts
+from tfp_uq.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Cases:
+    """Labelled images, read when needed. `load` makes them; `cases[rows]` takes a subset.
+
+    Attributes:
+        table: One row for each image: `file`, `label` (an index into `class_names`), `digest` (of its
+            pixels), `patient` and `part` where known, and a sheet's other columns.
+        class_names: In natural order: "2" comes before "10".
+        preprocessing: How files become pixels.
+        augment: What `batches` applies unless told otherwise. Held-out parts have none.
+        audit: What `load` found in the whole data set.
+    """
+
+    table: pd.DataFrame
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    augment: str
+    audit: Audit
+    _source: ImageSource
+    # The values that each deep image of the source spans, where a range is still to be fitted.
+    _spans: np.ndarray | None = None
+    _held_out: bool = False
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Any) -> Cases:
+        return dataclasses.replace(self, table=self.table.iloc[np.atleast_1d(np.arange(len(self))[rows])])
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.table.label.to_numpy()
+
+    @property
+    def patients(self) -> np.ndarray | None:
+        return self.table.patient.to_numpy(dtype=object) if "patient" in self.table else None
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return (*self.preprocessing.size, 3)
+
+    def images(self, rows: Any = slice(None)) -> np.ndarray:
+        """Float32 `[case, height, width, 3]`, 0 to 255."""
+        return self._source.read(np.atleast_1d(self.table.index.to_numpy()[rows]).tolist(), self.preprocessing)
+
+    def batches(
+        self, batch_size: int = 64, *, shuffle: bool | None = None, augment: str | None = None, seed: int = 0
+    ) -> Any:
+        """A `tf.data.Dataset` of `(images, labels)` for `model.fit`, in a new order each epoch.
+
+        Held-out parts of a split are neither shuffled nor augmented unless asked. `augment` is `"none"`,
+        `"flips"` (right for tissue, wrong for digits) or `"stain"` (flips, and stain strength).
+        """
+        from tfp_uq.data.batches import make_batches
+
+        if batch_size < 1:
+            raise InputError(f"`batch_size` must be positive. Received: {batch_size}")
+        return make_batches(
+            self.images,
+            self.labels,
+            batch_size,
+            shuffle=not self._held_out if shuffle is None else shuffle,
+            augmentation=check_augmentation(augment or self.augment),
+            seed=seed,
+        )
+
+    def split(self, seed: int = 0, shares: Sequence[float] = SHARES) -> Split:
+        """Train, validation, calibration and test: stratified, with no patient or copy on two sides.
+
+        A data set's own split is kept; its validation part is halved for calibration.
+        """
+        if len(np.unique(self.labels)) < 2:
+            raise InputError(f"Only one class ('{self.class_names[self.labels[0]]}') was found; training needs two.")
+        return self._split_as(assign_parts(self.table, shares, seed))
+
+    def _split_as(self, parts: np.ndarray) -> Split:
+        whole = dataclasses.replace(
+            self,
+            table=self.table.assign(part=parts),
+            preprocessing=self[parts == "train"]._fitted_preprocessing(),
+            _spans=None,
+        )
+        held_out = dataclasses.replace(whole, augment="none", _held_out=True)
+        return Split(*((whole if part == "train" else held_out)[parts == part] for part in PARTS))
+
+    def _fitted_preprocessing(self) -> Preprocessing:
+        """With one intensity range for all, where these images leave their declared depth mostly unused."""
+        if self._spans is None or not len(spans := pd.DataFrame(self._spans[self.table.index]).dropna()):
+            return self.preprocessing
+        # A stray hot pixel in one scan should not set the range for all.
+        low, high = spans[0].quantile(0.01, "lower"), spans[1].quantile(0.99, "higher")
+        floor, ceiling = spans[2].min(), spans[3].max()
+        fits = floor <= low and high <= ceiling and high - low > (ceiling - floor) / 2
+        return self.preprocessing if fits or low == high else dataclasses.replace(self.preprocessing, intensity=(low, high))
+
+    def _chunks(self, size: int) -> Iterator[np.ndarray]:
+        return (self.images(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def _counts(self) -> dict[str, Any]:
+        by_class = np.bincount(self.labels, minlength=len(self.class_names)).tolist()
+        return {
+            "images": len(self),
+            "patients": None if self.patients is None else len(set(self.patients) - {""}),
+            "classes": dict(zip(self.class_names, by_class, strict=True)),
+        }
+
+    def __repr__(self) -> str:
+        counts = self._counts()
+        patients = f" of {counts['patients']:,} patients" if counts["patients"] else ""
+        return f"Cases({len(self):,} images{patients}, classes {counts['classes']})"
+
+
+class Split(NamedTuple):
+    """`train` fits weights, `validation` makes every choice, `calibration` sets bounds, `test` is reported."""
+
+    train: Cases
+    validation: Cases
+    calibration: Cases
+    test: Cases

@@ -1,0 +1,108 @@
+"""Files to rasters."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from tfp_uq.data.raster import Raster, UnreadableImage, check_frame, check_size, size_limit
+from tfp_uq.storage import PathLike
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".ima"}
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_HEADER_BYTES = 132
+
+# Pillow warns from 89 megapixels; `check_size` is the limit here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _SUFFIXES
+
+
+def looks_like_image(path: Path) -> bool:
+    """By its name or, as DICOM files often have no extension, by its first bytes."""
+    if has_image_suffix(path.name):
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            header = file.read(_HEADER_BYTES)
+    except OSError:
+        return True  # `decode` will name the cause
+    return header.startswith(_SIGNATURES) or header[128:] == b"DICM"
+
+
+def decode(path: PathLike, frame: int | None = None) -> Raster:
+    """The upright pixels of an image file, at their own depth."""
+    try:
+        with open(path, "rb") as file:
+            header = file.read(_HEADER_BYTES)
+            file.seek(0)
+            if not header:
+                raise ValueError("is empty")
+            if header[128:] == b"DICM" or str(path).lower().endswith(".dcm"):
+                from tfp_uq.data.dicom import decode_dicom
+
+                return decode_dicom(file, frame)
+            return _decode_with_pillow(file, header, frame)
+    except UnidentifiedImageError:
+        reason = "is not a readable PNG, JPEG, TIFF, BMP, WebP or DICOM image"
+    except Image.DecompressionBombError:
+        reason = f"is over {size_limit()}"
+    except Exception as error:  # decoders raise every kind of error on a damaged file
+        text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
+        reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
+    raise UnreadableImage(path, reason)
+
+
+def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:
+    image: Any = Image.open(file, formats=_FORMATS)
+    # A camera's JPEG may carry previews as further frames.
+    frame = check_frame(1 if image.format == "MPO" else getattr(image, "n_frames", 1), frame)
+    image.seek(frame)
+    check_size(image.height, image.width)
+    tags = getattr(image, "tag_v2", {})
+    bits = header[24] if image.format == "PNG" else max(tags.get(ExifTags.Base.BitsPerSample, (8,)))
+
+    if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):  # Pillow would keep only 8 of them
+        values = _decode_deep_colour(file, image, frame)
+    elif image.mode in ("L", "RGB", "I", "F") or image.mode.startswith("I;16"):
+        values = np.asarray(image)
+    else:
+        values = np.asarray(image.convert("RGBA" if image.mode in ("P", "PA") else "RGB"))
+    values = _upright(values, image.getexif().get(ExifTags.Base.Orientation))
+
+    sample_format = max(tags.get(ExifTags.Base.SampleFormat, (1,)))
+    if bits == 8 and sample_format == 2:
+        values = values.view(np.int8)
+    raster = Raster.from_array(values, bits if 8 < bits <= 16 and values.dtype.kind != "f" else None)
+    if bits > 8 and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Pillow inverts only to 8 bits
+        return Raster(raster.values, raster.bits, raster.limits, inverted=True)
+    return raster
+
+
+def _decode_deep_colour(file: Any, image: Any, frame: int) -> np.ndarray:
+    import imagecodecs
+
+    file.seek(0)
+    if image.format == "PNG":
+        return imagecodecs.png_decode(file.read())
+    values = imagecodecs.tiff_decode(file.read(), index=frame)
+    return np.moveaxis(values, 0, -1) if image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2 else values
+
+
+def _upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        values = values[::-1]
+    return values

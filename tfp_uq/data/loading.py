@@ -1,0 +1,176 @@
+"""One entry point for every way that labelled images arrive."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.arrays import as_images, catalogue_arrays, read_npz
+from tfp_uq.data.audit import Inspection, inspect, summarise
+from tfp_uq.data.augmentation import check_augmentation
+from tfp_uq.data.cases import Cases
+from tfp_uq.data.catalogue import Catalogue, find_images, read_names
+from tfp_uq.data.layouts import read_layout, read_parts
+from tfp_uq.data.names import class_order, same_form, unify
+from tfp_uq.data.pixels import ImageSource
+from tfp_uq.data.preprocessing import Intensity, Preprocessing, Size
+from tfp_uq.data.sheets import Columns, join_sheet, listed_files, read_sheet
+from tfp_uq.errors import InputError, listing
+
+_SIDES = (8, 224)  # bounds on the size chosen when none is given
+
+
+def load(
+    data: Any,
+    labels: Any = None,
+    *,
+    patients: Any = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    patient_pattern: str | None = None,
+    layout: str | None = None,
+    class_names: Sequence[str] | None = None,
+    size: Size | None = None,
+    intensity: Intensity | None = None,
+    frame: int | None = None,
+    augment: str | None = None,
+) -> Cases:
+    """Find, check and label images. What was skipped, and why, is in the result's `audit`.
+
+    Args:
+        data: A folder, an `.npz` file, a DataFrame with a column of paths, an array of images, or
+            `(images, labels)`.
+        labels: For a folder without class folders, a CSV, TSV or Excel sheet, or a DataFrame. For an
+            array, one label for each image.
+        patients: For an array, one patient for each image.
+        file_column, label_column, patient_column: The sheet's columns, where they are not obvious.
+        patient_pattern: A regular expression whose first group finds the patient in a file's name.
+        layout: The folder levels, where they are not obvious: `"patient/class"`, `"*/class"`, ...
+        class_names: A trained model's classes, to number the labels as it does.
+        size: What to stretch images to. By default their commonest size, at most 224 a side.
+        intensity, frame: See `Preprocessing`. By default, images over 8 bits that use less than half of
+            their depth get one range, fitted on the training part.
+        augment: See `Cases.batches`. By default `"flips"` for the IDC collection, otherwise `"none"`.
+    """
+    preprocessing = Preprocessing(size, "window" if intensity is None else intensity, frame)
+    if isinstance(data, tuple) and len(data) == 2 and labels is None:
+        data, labels = data
+    named = Columns(file_column, label_column, patient_column)
+    array, catalogue = _catalogue(data, labels, patients, named, layout, class_names)
+    if array is None:
+        read_names(catalogue, patient_pattern)
+    origin = str(data) if isinstance(data, str | Path) else "The data"
+    if "label" not in catalogue.table:
+        raise InputError(
+            f"{origin} has no labels: put images in one folder for each class, or give a sheet with --labels."
+        )
+
+    source = ImageSource(catalogue.table.file, catalogue.root, array)
+    inspections = _keep_usable(catalogue, source, frame, origin)
+    table = catalogue.table
+    for column, what in (("label", "Labels"), ("patient", "Patient IDs")):
+        if column in table:
+            table[column], merged = unify(table[column], what)
+            catalogue.warnings += merged
+    if "patient" in table and not table.patient.any():
+        del table["patient"]
+    names = class_order(table.label) if class_names is None else _as_known(table, tuple(class_names), origin)
+    if augment is None and catalogue.augment != "none":
+        catalogue.notes.append("This is the IDC layout, so training images are flipped; --augment none stops that.")
+
+    spans = np.full((len(source.files), 4), np.nan)
+    spans[table.index] = [(found.low, found.high, *found.limits) for found in inspections]
+    needs_range = intensity is None and any(not found.windowed and found.low <= found.high for found in inspections)
+    return Cases(
+        table.assign(label=table.label.map({name: at for at, name in enumerate(names)}).astype(int)),
+        names,
+        dataclasses.replace(preprocessing, size=preprocessing.size or _usual_size(inspections)),
+        check_augmentation(augment or catalogue.augment),
+        summarise(catalogue, inspections, names),
+        source,
+        spans if needs_range else None,
+    )
+
+
+def _catalogue(
+    data: Any, labels: Any, patients: Any, named: Columns, layout: str | None, class_names: Sequence[str] | None
+) -> tuple[np.ndarray | None, Catalogue]:
+    if isinstance(data, pd.DataFrame):
+        sheet = read_sheet(data, named)
+        catalogue = listed_files(sheet, named)
+        join_sheet(catalogue, sheet, named, "the table")
+        return None, catalogue
+    if not isinstance(data, str | Path):
+        array = as_images(data)
+        return array, catalogue_arrays(array, labels, patients)
+
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    if labels is None and named != Columns():
+        raise InputError("The column options describe a sheet: give it with --labels.")
+    if path.is_file():
+        if path.suffix.lower() != ".npz" or labels is not None:
+            raise InputError(f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone.")
+        return read_npz(path)
+    sheet = None if labels is None else read_sheet(labels, named)
+    catalogue = find_images(path)
+    if sheet is None:
+        read_layout(catalogue, layout, class_names)
+    else:
+        if layout is None:
+            read_parts(catalogue)
+        else:
+            read_layout(catalogue, layout)
+        is_file = not isinstance(labels, pd.DataFrame)
+        if is_file:
+            catalogue.skipped = [
+                entry for entry in catalogue.skipped if (path / entry["file"]).resolve() != Path(labels).resolve()
+            ]
+        join_sheet(catalogue, sheet, named, Path(labels).name if is_file else "the table")
+    return None, catalogue
+
+
+def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, origin: str) -> list[Inspection]:
+    """Drop what cannot be used. The table's index stays the source's row."""
+    table = catalogue.table
+    parts = table.part if "part" in table else ["train"] * len(table)
+    usable = {}
+    for row, (file, label, part, found) in enumerate(
+        zip(table.file, table.label, parts, inspect(source, frame), strict=True)
+    ):
+        if not isinstance(found, Inspection):
+            catalogue.skip(file, found.reason)
+        elif not label:
+            catalogue.skip(file, "has an empty label or no class folder")
+        elif not part:
+            catalogue.skip(file, "belongs to no part of the given split")
+        else:
+            usable[row] = found
+    if not usable:
+        reasons = listing((f"{entry['file']} {entry['reason']}" for entry in catalogue.skipped[::-1]), 3)
+        raise InputError(f"{origin} has no usable image: {reasons}.")
+    catalogue.table = table.iloc[list(usable)].assign(digest=[found.digest for found in usable.values()])
+    return list(usable.values())
+
+
+def _as_known(table: pd.DataFrame, class_names: tuple[str, ...], origin: str) -> tuple[str, ...]:
+    known = {same_form(name): name for name in class_names}
+    if strangers := sorted(label for label in set(table.label) if same_form(label) not in known):
+        raise InputError(f"{origin} has classes that the model does not: {listing(strangers)}. It knows {listing(class_names, 20)}.")
+    table["label"] = table.label.map({label: known[same_form(label)] for label in set(table.label)})
+    return class_names
+
+
+def _usual_size(inspections: list[Inspection]) -> tuple[int, int]:
+    height, width = collections.Counter(found.size for found in inspections).most_common(1)[0][0]
+    if max(height, width) > _SIDES[1]:
+        return _SIDES[1], _SIDES[1]
+    return max(height, _SIDES[0]), max(width, _SIDES[0])

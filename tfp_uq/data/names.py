@@ -1,0 +1,61 @@
+"""Labels and identifiers as people type them."""
+
+from __future__ import annotations
+
+import collections
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from natsort import natsorted, ns
+
+from tfp_uq.errors import InputError, listing
+
+_PARTS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev"),
+    "calibration": ("cal", "calibration"),
+    "test": ("test", "testing"),
+}
+PARTS = tuple(_PARTS)
+_PART_OF = {spelling: part for part, spellings in _PARTS.items() for spelling in spellings}
+
+_HEALTHY = re.compile(r"(no|non|not)([ _-].*)?|non.+|normal|healthy|benign|neg(ative)?|control|false|absent")
+
+
+def part_named(name: str) -> str | None:
+    return _PART_OF.get(name.strip().casefold())
+
+
+def same_form(name: str) -> str:
+    """What stays of a label once case and spacing are ignored, and 1.0 is 1."""
+    name = " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", name)
+
+
+def unify(names: Iterable[str], what: str) -> tuple[list[str], list[str]]:
+    """`names` with each spelled as it most often is, and a warning for each that was spelled two ways."""
+    names = list(names)
+    spellings = collections.defaultdict(list)
+    for name, _ in collections.Counter(names).most_common():
+        spellings[same_form(name)].append(name)
+    usual = {name: group[0] for group in spellings.values() for name in group}
+    merged = [" = ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    warning = f"{what} that differ only in case or spacing were merged: {listing(merged)}."
+    return [usual[name] for name in names], [warning] if merged else []
+
+
+def class_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(natsorted(set(names), alg=ns.IGNORECASE))
+
+
+def sounds_healthy(name: str) -> bool:
+    return bool(_HEALTHY.fullmatch(same_form(name)))
+
+
+def class_index(name: object, class_names: Sequence[str], option: str) -> int:
+    """The class that the user means by `name`."""
+    matches = [at for at, known in enumerate(class_names) if same_form(known) == same_form(str(name))]
+    if not matches:
+        raise InputError(f"{option} '{name}' is not one of the classes: {listing(class_names, 20)}.")
+    return matches[0]

@@ -1,0 +1,103 @@
+"""Fetching preprocessed pixels by row, from files or an array."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from tfp_uq.data.decoding import decode
+from tfp_uq.data.preprocessing import Preprocessing
+from tfp_uq.data.raster import Raster, UnreadableImage
+
+Result = TypeVar("Result")
+
+_THREADS = min(os.cpu_count() or 1, 8)
+_WORTH_A_THREAD = 12_000  # bytes; smaller files spend their time in Python, where threads only queue
+_ROWS_IN_FLIGHT = 256
+
+
+class ImageSource:
+    """Undecoded images, addressed by row."""
+
+    def __init__(self, files: Sequence[str], root: Path = Path(), array: np.ndarray | None = None) -> None:
+        self.files, self.root, self.array = list(files), root, array
+        self._stores: dict[Preprocessing, _Store] = {}
+
+    def raster(self, row: int, frame: int | None) -> Raster:
+        if self.array is None:
+            return decode(os.path.join(self.root, self.files[row]), frame)
+        try:
+            return Raster.from_array(self.array[row])
+        except ValueError as error:
+            raise UnreadableImage(f"Image {self.files[row]}", str(error)) from None
+
+    def map(self, function: Callable[[int], Result], rows: Sequence[int]) -> Iterator[Result]:
+        """`function` over rows, in order, on several threads where that pays."""
+        for start in range(0, len(rows), _ROWS_IN_FLIGHT):
+            some = rows[start : start + _ROWS_IN_FLIGHT]
+            first = self.root / self.files[some[0]]
+            if self.array is None and first.is_file() and first.stat().st_size > _WORTH_A_THREAD:
+                with ThreadPoolExecutor(_THREADS) as pool:
+                    yield from pool.map(function, some)
+            else:
+                yield from map(function, some)
+
+    def read(self, rows: Sequence[int], preprocessing: Preprocessing) -> np.ndarray:
+        """Float32 `[row, height, width, 3]`. Each file is decoded only the first time."""
+        images = np.empty((len(rows), *preprocessing.size, 3), np.float32)
+        if self.array is not None and self.array.dtype == np.uint8 and preprocessing.intensity != "stretch":
+            if self.array.shape[1:3] == preprocessing.size and self.array.shape[3:] in ((), (1,), (3,)):
+                images[:] = self.array[rows].reshape(*images.shape[:3], -1)
+                return images
+        if preprocessing not in self._stores:
+            self._stores[preprocessing] = _Store()
+        store = self._stores[preprocessing]
+        missing = [at for at, row in enumerate(rows) if not store.fetch(row, images[at])]
+
+        def prepare(row: int) -> np.ndarray:
+            return preprocessing._apply(self.raster(row, preprocessing.frame))
+
+        for at, image in zip(missing, self.map(prepare, [rows[at] for at in missing]), strict=True):
+            images[at] = image
+            store.keep(rows[at], image)
+        return images
+
+
+class _Store:
+    """Preprocessed images in a temporary file, so that memory does not grow with the data set."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the store
+        weakref.finalize(self, self._file.close)
+        self._places: dict[int, tuple[int, np.dtype, int]] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, row: int, image: np.ndarray) -> None:
+        whole = image.astype(np.uint8)
+        compact = whole if np.array_equal(whole, image) else image
+        with self._lock:
+            offset = self._file.seek(0, os.SEEK_END)
+            try:
+                written = self._file.write(compact.tobytes())
+            except OSError:  # with the disk full, the image is decoded again next time
+                return
+            if written == compact.nbytes:
+                self._places[row] = (offset, compact.dtype, written)
+
+    def fetch(self, row: int, image: np.ndarray) -> bool:
+        if row not in self._places:
+            return False
+        offset, dtype, length = self._places[row]
+        with self._lock:
+            self._file.seek(offset)
+            content = self._file.read(length)
+        image[:] = np.frombuffer(content, dtype).reshape(image.shape)
+        return True

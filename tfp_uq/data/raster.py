@@ -1,0 +1,67 @@
+"""A decoded image, before any scaling."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from tfp_uq.errors import InputError
+
+MAX_PIXELS = 100_000_000
+MAX_SIDE = 30_000
+
+
+class UnreadableImage(InputError):
+    def __init__(self, path: object, reason: str) -> None:
+        super().__init__(f"{path}: {reason}.")
+        self.reason = reason
+
+
+@dataclasses.dataclass(frozen=True)
+class Raster:
+    values: np.ndarray  # [height, width, 1 or 3]
+    bits: int
+    limits: tuple[float, float]  # what the declared depth can hold
+    window: Callable[[np.ndarray], np.ndarray] | None = None  # to 0..1, as the file asks to be shown
+    inverted: bool = False
+
+    @classmethod
+    def from_array(cls, values: np.ndarray, bits: int | None = None) -> Raster:
+        """Booleans and 8- or 16-bit integers declare their depth. Any other type is taken as 0 to 255."""
+        values = values[..., None] if values.ndim == 2 else values
+        values = values[..., :3] if values.shape[-1] >= 3 else values[..., :1]  # alpha is not tissue
+        if values.dtype == bool:
+            return cls(values.astype(np.uint8) * 255, 8, (0, 255))
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise ValueError("holds NaN or infinite pixels")
+        if bits is None and (values.dtype.kind == "f" or values.itemsize > 2):
+            return cls(values, 32, (0, 255))
+        bits = bits or 8 * values.itemsize
+        return cls(values, bits, depth_limits(bits, signed=values.dtype.kind == "i"))
+
+
+def depth_limits(bits: int, *, signed: bool) -> tuple[float, float]:
+    low = -(2 ** (bits - 1)) if signed else 0
+    return low, low + 2**bits - 1
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise ValueError(f"is {width}x{height}, over {size_limit()}")
+
+
+def size_limit() -> str:
+    return f"the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side"
+
+
+def check_frame(count: int, frame: int | None) -> int:
+    """The frame to read. A file of several is never cut to its first unasked."""
+    if count == 1:
+        return 0
+    if frame is None:
+        raise ValueError(f"has {count} pages or frames; choose one with --frame (from 0), or save each apart")
+    if not 0 <= frame < count:
+        raise ValueError(f"has {count} pages or frames, so no frame {frame}")
+    return frame

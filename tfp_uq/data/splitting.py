@@ -1,0 +1,95 @@
+"""Dealing cases into parts, stratified, with each patient and each image's copies kept together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.names import PARTS
+from tfp_uq.errors import InputError
+
+SHARES = (0.60, 0.10, 0.15, 0.15)
+_DEALS = 200
+
+
+def linked_groups(table: pd.DataFrame) -> np.ndarray:
+    """A number for each case, shared by cases that a patient or an exact copy links."""
+    from scipy.sparse import coo_array, csgraph
+
+    rows = np.arange(len(table))
+    links = [np.stack([rows, rows])]
+    for column in {"patient", "digest"} & set(table):
+        values = table[column].to_numpy(dtype=object)
+        first = pd.Series(rows).groupby(values).transform("first").to_numpy()
+        links.append(np.stack([rows, first])[:, values != ""])
+    ends = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(rows), len(rows)))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def deal(labels: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+    """The index of a part for each case. Of many random deals, the one closest to `shares` in every class."""
+    rng = np.random.default_rng(seed)
+    wanted = np.asarray(shares) / np.sum(shares)
+    groups, labels = (np.unique(values, return_inverse=True)[1] for values in (groups, labels))
+    counts = np.zeros((groups.max() + 1, labels.max() + 1))
+    np.add.at(counts, (groups, labels), 1)
+    totals = counts.sum(axis=0)
+    strata = np.where(counts > 0, totals, np.inf).argmin(axis=1)  # each group's rarest class
+
+    hands = np.empty(len(counts), int)
+    dealt = np.zeros(len(wanted))
+    members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    for rows in members:
+        quotas = _quotas(len(rows), wanted, dealt)
+        hands[rows] = np.repeat(np.arange(len(wanted)), quotas)
+        dealt += quotas
+
+    best, least = hands, np.inf
+    for _ in range(int(np.clip(2e6 // len(counts), 1, _DEALS))):
+        hands = hands.copy()
+        for rows in members:
+            hands[rows] = rng.permutation(hands[rows])
+        got = np.eye(len(wanted))[hands].T @ counts / totals
+        distance = np.square(got / wanted[:, None] - 1).sum()
+        if distance < least:
+            best, least = hands, distance
+    return best[groups]
+
+
+def _quotas(count: int, wanted: np.ndarray, dealt: np.ndarray) -> np.ndarray:
+    """Groups for each part: one for training first, one for each if there are enough, the rest by share."""
+    quotas = np.maximum(np.floor(wanted * (count - len(wanted))), 0).astype(int) + (count >= len(wanted))
+    if count < len(wanted) and wanted[0] > wanted[1:].max():
+        quotas[0] = 1
+    while quotas.sum() < count:
+        had = dealt + quotas
+        quotas[np.argmax(np.where(had == 0, np.inf, wanted * (dealt.sum() + count) - had))] += 1
+    return quotas
+
+
+def assign_parts(table: pd.DataFrame, shares: Sequence[float], seed: int) -> np.ndarray:
+    """Each case's part. A given split is kept, and only what it lacks is made."""
+    if len(shares) != 4 or min(shares) <= 0:
+        raise InputError(f"`shares` must be four positive numbers, for {', '.join(PARTS)}. Received: {shares}")
+    share = dict(zip(PARTS, shares, strict=True))
+    parts = table.part.to_numpy(dtype=object).copy() if "part" in table else np.full(len(table), "train", object)
+    groups, labels = linked_groups(table), table.label.to_numpy()
+
+    def divide(source: str, portions: dict[str, float]) -> None:
+        rows = np.flatnonzero(parts == source)
+        if len(rows) and len(portions) > 1:
+            hands = deal(labels[rows], groups[rows], list(portions.values()), seed)
+            parts[rows] = np.array(list(portions), object)[hands]
+
+    if "calibration" not in parts and len(set(groups[parts == "validation"])) > 1:
+        divide("validation", {"validation": 1, "calibration": 1})
+    divide("train", {part: share[part] for part in PARTS if part == "train" or part not in parts})
+    if empty := [part for part in PARTS if part not in parts]:
+        unit = "patients" if "patient" in table else "distinct images"
+        raise InputError(
+            f"Too few {unit} ({groups.max() + 1}) to split four ways: none is left for {' or '.join(empty)}."
+        )
+    return parts

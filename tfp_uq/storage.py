@@ -1,0 +1,52 @@
+"""Writing files and folders whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def staged(target: PathLike) -> Iterator[Path]:
+    """A hidden path to write a file or folder at, which replaces `target` if the block succeeds."""
+    target = Path(target).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    stage = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
+    stage.mkdir()
+    written, previous = stage / target.name, stage / f"previous-{target.name}"
+    try:
+        yield written
+        if written.is_dir() and target.is_dir():  # a folder cannot be renamed over another
+            target.rename(previous)
+        written.replace(target)
+    finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    with staged(path) as partial:
+        partial.write_text(json.dumps(plain(content), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's own types, with null for what is undefined."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
