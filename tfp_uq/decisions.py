@@ -1,0 +1,152 @@
+"""What a policy made of some predictions."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.names import class_index, sounds_healthy
+from tfp_uq.errors import InputError
+from tfp_uq.predictions import Predictions
+from tfp_uq.storage import PathLike
+from tfp_uq.tables import write_table
+
+REASONS = ("", "uncertain", "unfamiliar", "no certified threshold")
+SET_SEPARATOR = "|"
+_INTERNAL_COLUMNS = ("digest", "part")
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """What the classes mean: the index of the one without disease, and whether they are ordered grades."""
+
+    healthy: int | None = None
+    ordered: bool = False
+
+    @classmethod
+    def of(
+        cls, class_names: Sequence[str], positive_class: Any = None, healthy_class: Any = None, ordered: bool = False
+    ) -> Roles:
+        """Unless told, the healthy class is the one whose name says so, or else the first of two or of grades."""
+        healthy = None if healthy_class is None else class_index(healthy_class, class_names, "The healthy class")
+        if positive_class is not None:
+            if len(class_names) != 2:
+                raise InputError("--positive-class is for two classes. With more, name the --healthy-class.")
+            positive = class_index(positive_class, class_names, "The positive class")
+            if positive == healthy:
+                raise InputError(f"Class '{positive_class}' cannot be both positive and healthy.")
+            healthy = 1 - positive
+        if healthy is None:
+            named = [at for at, name in enumerate(class_names) if sounds_healthy(name)]
+            healthy = named[0] if len(named) == 1 else 0 if ordered or len(class_names) == 2 else None
+        return cls(healthy, ordered)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Decisions:
+    """Calibrated values and decisions for each case. A part that the policy lacks is None.
+
+    Attributes:
+        calibrated: The predictions at the policy's temperature.
+        prediction: The decided class's index.
+        reason: Why each case is referred, as an index into `REASONS`; 0 if it is kept.
+        unfamiliar: Whether the image is unlike the training images.
+        prediction_set: `[case, class]`, true for the classes in the conformal set.
+    """
+
+    calibrated: Predictions
+    roles: Roles
+    prediction: np.ndarray
+    reason: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
+    prediction_set: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __getitem__(self, rows: Any) -> Decisions:
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        parts = (self.prediction, self.reason, self.unfamiliar, self.prediction_set)
+        prediction, *optional = (None if part is None else part[rows] for part in parts)
+        return Decisions(self.calibrated[rows], self.roles, np.asarray(prediction), *optional)
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.calibrated.class_names
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.calibrated.labels
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.calibrated.probabilities
+
+    @property
+    def aleatoric(self) -> np.ndarray:
+        return self.calibrated.aleatoric
+
+    @property
+    def epistemic(self) -> np.ndarray:
+        return self.calibrated.epistemic
+
+    @property
+    def refer(self) -> np.ndarray | None:
+        """Whether each case goes to a person."""
+        return None if self.reason is None else self.reason > 0
+
+    @property
+    def refer_reason(self) -> np.ndarray | None:
+        return None if self.reason is None else np.array(REASONS, object)[self.reason]
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        return ("decision", *self.calibrated.score_names)
+
+    def score(self, name: str) -> np.ndarray:
+        """`Predictions.score`, and `"decision"`: one minus the probability of the decided class."""
+        if name == "decision":
+            return 1 - self.probabilities[np.arange(len(self)), self.prediction]
+        return self.calibrated.score(name)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each case, with the columns of a predictions CSV."""
+        known = self.calibrated.to_frame().drop(columns=list(_INTERNAL_COLUMNS), errors="ignore")
+        names = np.array(self.class_names, object)
+        sets = None
+        if self.prediction_set is not None:
+            distinct, which = np.unique(self.prediction_set, axis=0, return_inverse=True)
+            sets = np.array([SET_SEPARATOR.join(names[row]) for row in distinct], object)[which]
+        table = {
+            "file": known.get("file", known.index),
+            "prediction": names[self.prediction],
+            **{name: known[name] for name in (*(f"p_{name}" for name in names), "aleatoric", "epistemic")},
+            "unfamiliarity": known.get("unfamiliarity"),
+            "unfamiliar": self.unfamiliar,
+            "refer": self.refer,
+            "refer_reason": self.refer_reason,
+            "prediction_set": sets,
+        }
+        rest = [name for name in dict.fromkeys(["label", "patient", *known]) if name in known and name not in table]
+        return pd.DataFrame(table | {name: known[name] for name in rest}, index=known.index)
+
+    def to_csv(self, path: PathLike) -> None:
+        write_table(path, self.to_frame())
+
+    def __repr__(self) -> str:
+        referred = "" if self.refer is None else f", {self.refer.mean():.0%} referred"
+        return f"Decisions({len(self):,} cases{referred})"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+
+
+def as_decisions(results: Predictions | Decisions) -> Decisions:
+    """Bare predictions decide for the most probable class."""
+    if isinstance(results, Decisions):
+        return results
+    return Decisions(results, Roles.of(results.class_names), results.probabilities.argmax(axis=-1))

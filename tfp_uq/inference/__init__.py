@@ -1,0 +1,1 @@
+"""Running a model: fixed weight draws, prediction, unfamiliarity and Grad-CAM."""

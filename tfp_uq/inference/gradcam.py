@@ -1,0 +1,151 @@
+"""Grad-CAM (Selvaraju et al., 2017) over weight draws."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_uq.data.cases import Cases
+from tfp_uq.data.resizing import resize
+from tfp_uq.errors import InputError
+from tfp_uq.formulas import softmax
+from tfp_uq.inference.graph import Graph, Step, Value, run
+from tfp_uq.inference.prediction import as_model_input
+from tfp_uq.inference.sampler import DEFAULT_DRAWS, Sampler, sampler_for, two_or_more_classes
+from tfp_uq.layers.randomness import Tensor
+
+_COARSEST_SIDE = 4
+_IMAGES_AT_ONCE = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Explanations:
+    """Maps `[case, height, width]`, on a scale where each image's mean map peaks at 1.
+
+    Attributes:
+        mean: Where the evidence for the class lies, averaged over draws.
+        spread: Its standard deviation over draws; NaN for a model with nothing stochastic.
+        classes: The class that each map explains.
+    """
+
+    mean: np.ndarray
+    spread: np.ndarray
+    classes: np.ndarray
+
+
+def explain(
+    model: keras.Model,
+    images: Any,
+    *,
+    classes: Any = None,
+    layer: str | None = None,
+    draws: int = DEFAULT_DRAWS,
+    seed: int = 0,
+) -> Explanations:
+    """Grad-CAM maps for `Cases` or an array of images, under `predict`'s draws. Needs the TensorFlow backend.
+
+    `classes` gives the index to explain, for all or for each; by default the most probable. `layer` names
+    the feature map; by default it is the last of at least 4x4.
+    """
+    import tensorflow as tf
+
+    pixels = as_model_input(model, images.images() if isinstance(images, Cases) else images)
+    sampler = sampler_for(model, draws, seed)
+    if classes is None:
+        classes = softmax(sampler(pixels)[0]).mean(axis=0).argmax(axis=-1)
+    classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
+    targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
+    signature = [tf.TensorSpec((None, *pixels.shape[1:])), tf.TensorSpec((None,), tf.int32)]
+    compute = tf.function(lambda x, y: _maps(sampler, targets, x, y), input_signature=signature, autograph=False)
+
+    means, spreads = [], []
+    for start in range(0, len(pixels), _IMAGES_AT_ONCE):
+        rows = slice(start, start + _IMAGES_AT_ONCE)
+        for coarse in compute(pixels[rows], classes[rows]).numpy().transpose(1, 2, 3, 0):
+            drawn = resize(coarse, pixels.shape[1:3])
+            peak = drawn.mean(axis=-1).max() or 1.0
+            means.append(drawn.mean(axis=-1) / peak)
+            spreads.append(drawn.std(axis=-1) / peak * (1 if sampler.draws > 1 else np.nan))
+    return Explanations(np.stack(means), np.stack(spreads), classes)
+
+
+def _maps(sampler: Sampler, targets: list[Value], images: Tensor, classes: Tensor) -> Tensor:
+    """`[draw, case, row, column]`."""
+    import tensorflow as tf
+
+    graph = sampler.graph
+    reached = set(targets)
+    after: list[Step] = []
+    for step in graph.steps:
+        if reached.intersection(step.inputs):
+            reached.update(step.outputs)
+            after.append(step)
+    shared = run([step for step in graph.trunk if step not in after], {graph.input: images})
+
+    def one_draw(index: Tensor) -> Tensor:
+        with sampler.scope(sampler.draw(index)):
+            values = run([step for step in graph.tail if step not in after], shared)
+            maps = [values[target] for target in targets]
+            with tf.GradientTape() as tape:
+                tape.watch(maps)
+                logits = two_or_more_classes(run(after, values)[graph.output])
+                # Softmax ignores what all logits share, so that part is no evidence for a class.
+                evidence = tf.gather(logits - tf.reduce_mean(logits, -1, keepdims=True), classes, batch_dims=1)
+        gradients = tape.gradient(evidence, maps, unconnected_gradients="zero")
+        weighted = [
+            tf.reduce_sum(_as_grid(features) * tf.reduce_mean(_as_grid(gradient), (1, 2), keepdims=True), -1)
+            for features, gradient in zip(maps, gradients, strict=True)
+        ]
+        return tf.nn.relu(tf.cast(tf.add_n(weighted), tf.float32))
+
+    return tf.map_fn(one_draw, tf.range(sampler.draws), fn_output_signature=tf.float32, parallel_iterations=1)
+
+
+def _grid_side(value: Value) -> int:
+    """A feature map's shorter side. A transformer's tokens are a square after a class token."""
+    shape = value.shape or ()
+    if len(shape) == 4:
+        return min(side or _COARSEST_SIDE for side in shape[1:3])
+    if len(shape) == 3 and shape[1] and shape[1] - math.isqrt(shape[1]) ** 2 <= 5:
+        return math.isqrt(shape[1])
+    return 0
+
+
+def _as_grid(features: Tensor) -> Tensor:
+    if len(features.shape) == 4:
+        return features
+    side = math.isqrt(features.shape[1])
+    return keras.ops.reshape(features[:, -side * side :], (-1, side, side, features.shape[-1]))
+
+
+def _last_maps(graph: Graph) -> list[Value]:
+    """The last fine-enough map; for an ensemble, that of each member."""
+    maker = {value: step for step in graph.steps for value in step.outputs}
+    last = maker[graph.output]
+    ends = last.inputs if hasattr(last.operation, "members") else [graph.output]
+    order = {value: position for position, value in enumerate(maker)}
+    targets = []
+    for end in ends:
+        upstream, pending = set(), [end]
+        while pending:
+            if (value := pending.pop()) in maker and value not in upstream:
+                upstream.add(value)
+                pending += maker[value].inputs
+        maps = [value for value in upstream if _grid_side(value) > 1 and maker[value].operation.name != "normalize"]
+        if not maps:
+            raise InputError(
+                "Grad-CAM needs a Functional or Sequential model with a feature map; none was found in this one."
+            )
+        targets.append(max(maps, key=lambda value: (min(_grid_side(value), _COARSEST_SIDE), order[value])))
+    return list(dict.fromkeys(targets))
+
+
+def _named_maps(graph: Graph, name: str) -> list[Value]:
+    maps = {step.operation.name: step.outputs[:1] for step in graph.steps if _grid_side(step.outputs[0])}
+    if name not in maps:
+        raise InputError(f"No feature map is named '{name}'. The last ones are {', '.join(list(maps)[-8:])}.")
+    return maps[name]

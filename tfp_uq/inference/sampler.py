@@ -1,0 +1,167 @@
+"""Running a model under fixed, seeded weight draws."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfp_uq.errors import InputError
+from tfp_uq.inference.graph import Graph, Values, run
+from tfp_uq.layers.ensemble import MemberChoice
+from tfp_uq.layers.randomness import RandomSource, Tensor, find_layers
+
+DEFAULT_DRAWS = 30
+KEPT_BYTES = 512 << 20
+_MOST_DRAWS = 10_000
+_PIXELS_IN_CACHE = 16 * 50 * 50  # a CPU is fastest while one layer's activations stay in its cache
+_ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+
+
+class Sampler:
+    """Logits for each draw. A draw follows from the seed and its number alone, and all rows share it."""
+
+    def __init__(self, model: keras.Model, draws: int, seed: int) -> None:
+        if not (isinstance(draws, int | np.integer) and 1 <= draws <= _MOST_DRAWS):
+            raise InputError(f"`draws` must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws}.")
+        self.graph = Graph(model)
+        self.sources = find_layers(model, RandomSource)
+        self.seed = int(seed) % 2**31
+        members = math.lcm(*(source.members for source in self.sources if isinstance(source, MemberChoice)))
+        only_members = all(isinstance(source, MemberChoice) for source in self.sources)
+        self.draws = members if only_members else math.ceil(draws / members) * members
+        self.bytes = 4 * self.draws * sum(math.prod(source.centre.shape) for source in self.sources)
+
+        self._kept: list[Tensor] | None = None
+        self._snapshot: list[Tensor] | None = None
+        self._lock = threading.Lock()
+        self._compiled: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self._differs = _compile(self._differs_from)
+
+    def draw(self, index: Tensor) -> list[Tensor]:
+        """Each source's value in one draw."""
+        index = ops.convert_to_tensor(index, "int32")
+        return [
+            source.draw(index, _seed(self.seed, position * _MOST_DRAWS + index // 2))
+            for position, source in enumerate(self.sources)
+        ]
+
+    def stacked_draws(self) -> list[Tensor]:
+        """Each source's values in all draws."""
+        return [ops.stack(values) for values in zip(*map(self.draw, range(self.draws)), strict=True)]
+
+    def scope(self, drawn: Sequence[Tensor]) -> keras.StatelessScope:
+        """Within it, the model computes with a draw in place of its posterior means."""
+        return keras.StatelessScope([(s.centre, value) for s, value in zip(self.sources, drawn, strict=True)])
+
+    def forward(self, images: Tensor, kept: Sequence[Tensor] | None, with_features: bool) -> tuple[Tensor, Tensor]:
+        """Float32 logits `[draw, case, class]` and, if asked, the last features under the posterior means."""
+        graph = self.graph
+        shared = run(graph.trunk, {graph.input: images})
+
+        def one_draw(index: Tensor) -> Tensor:
+            with self.scope(self.draw(index) if kept is None else [values[index] for values in kept]):
+                return ops.cast(run(graph.tail, shared)[graph.output], "float32")
+
+        logits = _map_draws(one_draw, self.draws) if graph.tail else ops.cast(shared[graph.output], "float32")[None]
+        if len(logits.shape) != 3:
+            raise InputError(f"The model must return logits shaped [case, class], not {tuple(logits.shape[1:])}.")
+        return two_or_more_classes(logits), self._features(shared) if with_features else ops.zeros_like(logits[0])
+
+    def _features(self, shared: Values) -> Tensor:
+        features = (shared if self.graph.features in shared else run(self.graph.tail, shared))[self.graph.features]
+        features = ops.cast(features, "float32")
+        return ops.mean(features, axis=tuple(range(1, len(features.shape) - 1))) if len(features.shape) > 2 else features
+
+    def refresh(self) -> None:
+        """Make the kept draws again if a posterior has changed since they were made."""
+        with self._lock:
+            if self.sources and self.bytes <= KEPT_BYTES and (self._snapshot is None or self._differs(self._snapshot)):
+                self._kept = None  # frees the old draws first
+                self._kept = self.stacked_draws()
+                self._snapshot = [ops.copy(ops.convert_to_tensor(weight)) for weight in self._weights()]
+
+    def _weights(self) -> list[keras.Variable]:
+        return [weight for source in self.sources for weight in source.weights]
+
+    def _differs_from(self, snapshot: list[Tensor]) -> Tensor:
+        pairs = zip(self._weights(), snapshot, strict=True)
+        return ops.any(ops.stack([ops.any(ops.not_equal(weight, old)) for weight, old in pairs]))
+
+    def __call__(self, images: np.ndarray, with_features: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`forward` over any number of images. Call `refresh` first."""
+        kind = (with_features, *images.shape[1:])
+        if kind not in self._compiled:
+            self._compiled[kind] = self._compile_forward(images.shape[1:], with_features)
+        size = len(images) if self._kept is None and self.sources else _chunk_size(images.shape[1:])
+        results = [self._compiled[kind](images[at : at + size], self._kept) for at in range(0, len(images), size)]
+        logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
+        return np.concatenate(logits, axis=1), np.concatenate(features)
+
+    def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
+        def forward(images: Tensor, kept: list[Tensor] | None) -> tuple[Tensor, Tensor]:
+            return self.forward(ops.convert_to_tensor(images), kept, with_features)
+
+        if not _ON_TENSORFLOW:
+            return forward
+        import tensorflow as tf
+
+        kept = [tf.TensorSpec(values.shape) for values in self._kept or []]
+        traced = _compile(lambda images, kept: forward(images, kept or None), [tf.TensorSpec((None, *shape)), kept])
+        return lambda images, kept: traced(images, kept or [])
+
+
+def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
+    """The model's sampler, up to date. It is kept with the model, so that the two are freed together."""
+    settings = (draws, seed, tuple(map(id, model.layers)))
+    kept_settings, sampler = getattr(model, "_tfp_uq_sampler", lambda: (None, None))()
+    if settings != kept_settings:
+        sampler = Sampler(model, draws, seed)
+        # Inside a function, where Keras neither tracks nor saves it.
+        object.__setattr__(model, "_tfp_uq_sampler", lambda: (settings, sampler))
+    sampler.refresh()
+    return sampler
+
+
+def two_or_more_classes(logits: Tensor) -> Tensor:
+    """A single logit is the second of two classes."""
+    return ops.concatenate([ops.zeros_like(logits), logits], axis=-1) if logits.shape[-1] == 1 else logits
+
+
+def _seed(seed: int, stream: Tensor) -> Tensor:
+    pair = ops.stack([ops.convert_to_tensor(seed, "int32"), stream])
+    return pair if _ON_TENSORFLOW else ops.cast(pair, "uint32")
+
+
+def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:
+    if not _ON_TENSORFLOW:
+        return ops.stack([one_draw(index) for index in range(draws)])
+    import tensorflow as tf
+
+    return tf.map_fn(one_draw, tf.range(draws), fn_output_signature=tf.float32, parallel_iterations=2)
+
+
+def _compile(function: Callable[..., Any], signature: Any = None) -> Callable[..., Any]:
+    if not _ON_TENSORFLOW:
+        return function
+    import tensorflow as tf
+
+    return tf.function(function, input_signature=signature, autograph=False)
+
+
+def _chunk_size(shape: tuple[int, ...]) -> int:
+    pixels = math.prod(shape[:-1]) if len(shape) == 3 else 100
+    return max(_PIXELS_IN_CACHE * (64 if _has_gpu() else 1) // pixels, 4)
+
+
+def _has_gpu() -> bool:
+    if not _ON_TENSORFLOW:
+        return any("gpu" in device for device in keras.distribution.list_devices())
+    import tensorflow as tf
+
+    return bool(tf.config.list_logical_devices("GPU"))

@@ -1,0 +1,223 @@
+"""The record in the middle: what any model said about some cases."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq import formulas
+from tfp_uq.errors import InputError
+
+_SUM_TOLERANCE = 0.02  # leaves room for probabilities rounded to two decimals
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """Uncalibrated logits for each draw, with what is known of each case. `p[rows]` takes a subset.
+
+    Attributes:
+        logits: `[draw, case, class]`.
+        class_names: By default "0", "1", ...
+        columns: Per-case values: `label` (a class's index, -1 if unknown), `patient`, `file`, subgroups.
+        scores: Per-case scores that logits cannot give, such as `unfamiliarity`. Higher means less sure.
+    """
+
+    logits: np.ndarray
+    class_names: Sequence[str] = ()
+    columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    scores: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        logits = _frozen(self.logits)
+        if logits.ndim != 3 or logits.shape[0] < 1 or logits.shape[2] < 2:
+            raise InputError(f"`logits` must be [draw, case, class], with two classes or more. Received: {logits.shape}")
+        if not np.isfinite(logits).all():
+            raise InputError("The logits hold NaN or infinity: the model diverged, or an image is not finite.")
+        classes = logits.shape[2]
+        names = tuple(map(str, range(classes) if self.class_names is None or not len(self.class_names) else self.class_names))
+        if len(set(names)) != classes or len(names) != classes:
+            raise InputError(f"There are {classes} classes, but their names are {names}.")
+        columns = {name: values for name, values in self.columns.items() if values is not None}
+        if "label" in columns:
+            columns["label"] = _label_indices(columns["label"], names)
+        object.__setattr__(self, "logits", logits)
+        object.__setattr__(self, "class_names", names)
+        for field, given in (("columns", columns), ("scores", self.scores)):
+            arrays = {name: _frozen(values) for name, values in given.items()}
+            for name, values in arrays.items():
+                if values.shape != (len(self),):
+                    raise InputError(f"'{name}' must hold one value for each of {len(self)} cases. Received: {values.shape}")
+            object.__setattr__(self, field, types.MappingProxyType(arrays))
+
+    @classmethod
+    def from_probabilities(
+        cls, probabilities: Any, labels: Any = None, *, patients: Any = None, class_names: Sequence[str] = ()
+    ) -> Predictions:
+        """From `[case, class]`, `[draw, case, class]`, or the second of two classes' `[case]` or `[case, 1]`."""
+        values = np.asarray(probabilities, dtype=float)
+        if values.ndim not in (1, 2, 3):
+            raise InputError(f"Probabilities must have one to three axes. Received: {values.shape}")
+        if not ((values >= 0) & (values <= 1)).all():
+            raise InputError("Probabilities must lie between 0 and 1. If these are logits, use `Predictions(logits)`.")
+        values = values[:, None] if values.ndim == 1 else values
+        if values.shape[-1] == 1:
+            values = np.concatenate([1 - values, values], axis=-1)
+        if not sums_to_one(values).all():
+            raise InputError("Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`.")
+        logits = np.log(np.maximum(values, 1e-12))
+        return cls(logits if logits.ndim == 3 else logits[None], class_names, {"label": labels, "patient": patients})
+
+    def __len__(self) -> int:
+        return self.logits.shape[1]
+
+    def __getitem__(self, rows: Any) -> Predictions:
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        columns, scores = ({name: values[rows] for name, values in part.items()} for part in (self.columns, self.scores))
+        return Predictions(self.logits[:, rows], self.class_names, columns, scores)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictions, (self.logits, self.class_names, dict(self.columns), dict(self.scores))
+
+    def with_columns(self, **columns: Any) -> Predictions:
+        """A copy with more per-case columns, such as `label=` and `patient=`."""
+        return dataclasses.replace(self, columns={**self.columns, **columns})
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each case's class index. An error unless all are known."""
+        labels = self.columns.get("label")
+        if labels is None or (labels < 0).any():
+            raise InputError("This needs a label for every case: add them with `with_columns(label=...)`.")
+        return labels
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether there are several draws. Without them epistemic uncertainty is NaN, not zero."""
+        return len(self.logits) > 1
+
+    @functools.cached_property
+    def draw_probabilities(self) -> np.ndarray:
+        """`[draw, case, class]`."""
+        return _frozen(formulas.softmax(self.logits.astype(float)))
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        """`[case, class]`: the mean over draws."""
+        return _frozen(self.draw_probabilities.mean(axis=0))
+
+    @property
+    def aleatoric(self) -> np.ndarray:
+        """`[case]`: the trace of `aleatoric_matrix`."""
+        return self.score("aleatoric")
+
+    @property
+    def epistemic(self) -> np.ndarray:
+        """`[case]`: the trace of `epistemic_matrix`."""
+        return self.score("epistemic")
+
+    @property
+    def aleatoric_matrix(self) -> np.ndarray:
+        """`[case, class, class]`: the mean over draws of `diag(p) - p p^T`."""
+        diagonal = self.probabilities[:, :, None] * np.eye(len(self.class_names))
+        return diagonal - _mean_outer_product(self.draw_probabilities)
+
+    @property
+    def epistemic_matrix(self) -> np.ndarray:
+        """`[case, class, class]`: the covariance of `p` over draws."""
+        covariance = _mean_outer_product(self.draw_probabilities - self.probabilities)
+        return covariance if self.is_stochastic else covariance * np.nan
+
+    @property
+    def entropy(self) -> np.ndarray:
+        """`[case]`, in nats: `expected_entropy + mutual_information`."""
+        return self.score("entropy")
+
+    @property
+    def expected_entropy(self) -> np.ndarray:
+        return self.score("expected_entropy")
+
+    @property
+    def mutual_information(self) -> np.ndarray:
+        return self.score("mutual_information")
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        """The scores that are defined here."""
+        derived = formulas.SCORES if self.is_stochastic else ("top_probability", "aleatoric", "entropy")
+        return tuple(dict.fromkeys([*derived, *self.scores]))
+
+    def score(self, name: str) -> np.ndarray:
+        """`[case]`, higher where less sure. `top_probability` is one minus that probability."""
+        if name in self.scores:
+            return self.scores[name]
+        if name not in formulas.SCORES:
+            raise InputError(f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}.")
+        if name in formulas.NEED_DRAWS and not self.is_stochastic:
+            return np.full(len(self), np.nan)
+        return formulas.SCORES[name](self.draw_probabilities, np)
+
+    def to_distribution(self) -> Any:
+        """The predictive distribution as a TFP mixture of the draws' categoricals, batched over cases."""
+        from tensorflow_probability import distributions as tfd
+
+        draws = tfd.Categorical(logits=self.logits.transpose(1, 0, 2).astype(np.float32))
+        return tfd.MixtureSameFamily(tfd.Categorical(logits=np.zeros(len(self.logits), np.float32)), draws)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each case: its columns, probabilities and uncertainties."""
+        table = pd.DataFrame(dict(self.columns), index=range(len(self)))
+        if "label" in table:
+            table["label"] = np.array([*self.class_names, ""], object)[self.columns["label"]]
+        values = {f"p_{name}": self.probabilities[:, at] for at, name in enumerate(self.class_names)}
+        return table.assign(**values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}})
+
+    def __repr__(self) -> str:
+        draws = f"{len(self.logits)} draws" if self.is_stochastic else "one draw, so no epistemic uncertainty"
+        return f"Predictions({len(self):,} cases, classes {list(self.class_names)}, {draws})"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+
+
+def sums_to_one(probabilities: np.ndarray) -> np.ndarray:
+    return np.abs(probabilities.sum(axis=-1) - 1) <= max(_SUM_TOLERANCE, 0.005 * probabilities.shape[-1])
+
+
+def patient_numbers(predictions: Predictions) -> np.ndarray:
+    """A number from 0 for each case's patient. A case with none is a patient of its own."""
+    patients = pd.Series(predictions.columns.get("patient", [""] * len(predictions)), dtype=object)
+    numbers = pd.factorize(patients.where(patients != ""), sort=True)[0]
+    unknown = numbers < 0
+    numbers[unknown] = numbers.max(initial=-1) + 1 + np.arange(unknown.sum())
+    return numbers
+
+
+def _frozen(values: Any) -> np.ndarray:
+    array = np.array(values)
+    array.flags.writeable = False
+    return array
+
+
+def _mean_outer_product(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("dni,dnj->nij", vectors, vectors) / len(vectors)
+
+
+def _label_indices(labels: Any, class_names: tuple[str, ...]) -> np.ndarray:
+    values = np.asarray(labels)
+    if values.ndim == 2:
+        values = values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
+    if values.dtype.kind in "biuf":
+        known = np.isin(values, range(-1, len(class_names)))
+    else:
+        names = values.astype(str)
+        known = np.isin(names, [*class_names, ""])
+        values = np.where(known, pd.Index(class_names).get_indexer(names), values)
+    if not known.all():
+        raise InputError(f"The label {values[~known][0]} is not one of the classes {class_names}, nor an index into them.")
+    return values.astype(int)
