@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -20,28 +21,40 @@ def make_batches(
     shuffle: bool,
     augmentation: str,
     seed: int,
-    first_epoch: int = 0,
+    epoch: Callable[[], int] | None = None,
     shard: tuple[int, int] = (0, 1),
     replicas: int = 1,
 ) -> tf.data.Dataset:
     """Batches of `(read(rows), labels[rows])`. Order and augmentation follow from the seed and the epoch.
 
-    With several `replicas`, every batch divides evenly among them. `shard` is `(worker, workers)`: each
-    worker reads only its own slice of each batch.
+    `epoch` is asked at the start of each pass; by default passes are counted. With several `replicas`, every
+    batch divides evenly among them. `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
     """
-    epochs = itertools.count(first_epoch)
+    current_epoch = epoch or itertools.count().__next__
     batch_size = math.ceil(batch_size / replicas) * replicas
     steps = math.ceil(len(labels) / batch_size)
+    image_shape = read(np.arange(1)).shape[1:]
 
-    def generate() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        epoch = next(epochs)
-        order = np.random.default_rng([seed, epoch]).permutation(len(labels)) if shuffle else np.arange(len(labels))
-        order = np.resize(order, math.ceil(len(order) / replicas) * replicas)
-        rng = np.random.default_rng([seed, epoch, shard[0] + 1])
-        for start in range(0, len(order), batch_size):
-            rows = np.array_split(order[start : start + batch_size], shard[1])[shard[0]]
-            yield augment(read(rows), augmentation, rng), labels[rows].astype(np.int32)
+    @functools.lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        rows = np.random.default_rng([seed, epoch]).permutation(len(labels)) if shuffle else np.arange(len(labels))
+        return np.resize(rows, math.ceil(len(rows) / replicas) * replicas)
 
-    signature = (tf.TensorSpec((None, *read(np.arange(1)).shape[1:])), tf.TensorSpec((None,), tf.int32))
-    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-    return dataset.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2)
+    def batch(epoch: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.array_split(order(int(epoch))[step * batch_size : (step + 1) * batch_size], shard[1])[shard[0]]
+        rng = np.random.default_rng([seed, epoch, step + 1, shard[0]])
+        return augment(read(rows), augmentation, rng), labels[rows].astype(np.int32)
+
+    @tf.autograph.experimental.do_not_convert
+    def fetch(epoch: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images, targets = tf.numpy_function(batch, [epoch, step], (tf.float32, tf.int32))
+        return tf.ensure_shape(images, (None, *image_shape)), tf.ensure_shape(targets, (None,))
+
+    @tf.autograph.experimental.do_not_convert
+    def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+        epoch = tf.numpy_function(lambda: np.int64(current_epoch()), [], tf.int64)
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(epoch).repeat(), tf.data.Dataset.range(steps))
+
+    # Not `from_generator`, which retunes the C allocator of the whole process and slows every later step.
+    dataset = tf.data.Dataset.range(1).flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
+    return dataset.map(fetch).prefetch(2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -20,6 +21,10 @@ from tfp_uq.layers.randomness import Tensor
 
 _COARSEST_SIDE = 4
 _IMAGES_AT_ONCE = 8
+
+
+class NoFeatureMap(InputError):
+    pass
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ def explain(
     """Grad-CAM maps for `Cases` or an array of images, under `predict`'s draws. Needs the TensorFlow backend.
 
     `classes` gives the index to explain, for all or for each; by default the most probable. `layer` names
-    the feature map; by default it is the last of at least 4x4.
+    the feature map; by default, the last maps of at least 4x4 that the head reads are summed.
     """
     import tensorflow as tf
 
@@ -65,44 +70,40 @@ def explain(
     means, spreads = [], []
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)
-        for coarse in compute(pixels[rows], classes[rows]).numpy().transpose(1, 2, 3, 0):
-            drawn = resize(coarse, pixels.shape[1:3])
+        by_target = [maps.numpy().transpose(1, 2, 3, 0) for maps in compute(pixels[rows], classes[rows])]
+        for coarse in zip(*by_target, strict=True):
+            drawn = np.maximum(sum(resize(part, pixels.shape[1:3]) for part in coarse), 0)
             peak = drawn.mean(axis=-1).max() or 1.0
             means.append(drawn.mean(axis=-1) / peak)
             spreads.append(drawn.std(axis=-1) / peak * (1 if sampler.draws > 1 else np.nan))
     return Explanations(np.stack(means), np.stack(spreads), classes)
 
 
-def _maps(sampler: Sampler, targets: list[Value], images: Tensor, classes: Tensor) -> Tensor:
-    """`[draw, case, row, column]`."""
+def _maps(sampler: Sampler, targets: list[Value], images: Tensor, classes: Tensor) -> list[Tensor]:
+    """For each target, `[draw, case, row, column]`: its share of the evidence, not yet rectified."""
     import tensorflow as tf
 
     graph = sampler.graph
-    reached = set(targets)
-    after: list[Step] = []
-    for step in graph.steps:
-        if reached.intersection(step.inputs):
-            reached.update(step.outputs)
-            after.append(step)
-    shared = run([step for step in graph.trunk if step not in after], {graph.input: images})
+    head = _walk_back(graph, set(targets).__contains__)[0]
+    shared = run(graph.trunk, {graph.input: images})
 
-    def one_draw(index: Tensor) -> Tensor:
+    def one_draw(index: Tensor) -> list[Tensor]:
         with sampler.scope(sampler.draw(index)):
-            values = run([step for step in graph.tail if step not in after], shared)
-            maps = [values[target] for target in targets]
+            values = run([step for step in graph.tail if step not in head], shared)
+            maps = [tf.identity(values[target]) for target in targets]
             with tf.GradientTape() as tape:
                 tape.watch(maps)
-                logits = two_or_more_classes(run(after, values)[graph.output])
+                logits = two_or_more_classes(run(head, values | dict(zip(targets, maps, strict=True)))[graph.output])
                 # Softmax ignores what all logits share, so that part is no evidence for a class.
                 evidence = tf.gather(logits - tf.reduce_mean(logits, -1, keepdims=True), classes, batch_dims=1)
         gradients = tape.gradient(evidence, maps, unconnected_gradients="zero")
-        weighted = [
-            tf.reduce_sum(_as_grid(features) * tf.reduce_mean(_as_grid(gradient), (1, 2), keepdims=True), -1)
+        return [
+            tf.reduce_sum(_as_grid(features) * tf.reduce_sum(_as_grid(gradient), (1, 2), keepdims=True), -1)
             for features, gradient in zip(maps, gradients, strict=True)
         ]
-        return tf.nn.relu(tf.cast(tf.add_n(weighted), tf.float32))
 
-    return tf.map_fn(one_draw, tf.range(sampler.draws), fn_output_signature=tf.float32, parallel_iterations=1)
+    signature = [tf.float32] * len(targets)
+    return tf.map_fn(one_draw, tf.range(sampler.draws), fn_output_signature=signature, parallel_iterations=1)
 
 
 def _grid_side(value: Value) -> int:
@@ -116,32 +117,30 @@ def _grid_side(value: Value) -> int:
 
 
 def _as_grid(features: Tensor) -> Tensor:
+    features = keras.ops.cast(features, "float32")
     if len(features.shape) == 4:
         return features
     side = math.isqrt(features.shape[1])
     return keras.ops.reshape(features[:, -side * side :], (-1, side, side, features.shape[-1]))
 
 
+def _walk_back(graph: Graph, stops_at: Callable[[Value], bool]) -> tuple[list[Step], list[Value]]:
+    """The steps between the output and the first values that stop the walk, and those values."""
+    needed, steps = {graph.output: None}, []
+    for step in reversed(graph.steps):
+        if any(value in needed and not stops_at(value) for value in step.outputs):
+            steps.append(step)
+            needed.update(dict.fromkeys(step.inputs))
+    return steps[::-1], [value for value in needed if stops_at(value)]
+
+
 def _last_maps(graph: Graph) -> list[Value]:
-    """The last fine-enough map; for an ensemble, that of each member."""
-    maker = {value: step for step in graph.steps for value in step.outputs}
-    last = maker[graph.output]
-    ends = last.inputs if hasattr(last.operation, "members") else [graph.output]
-    order = {value: position for position, value in enumerate(maker)}
-    targets = []
-    for end in ends:
-        upstream, pending = set(), [end]
-        while pending:
-            if (value := pending.pop()) in maker and value not in upstream:
-                upstream.add(value)
-                pending += maker[value].inputs
-        maps = [value for value in upstream if _grid_side(value) > 1 and maker[value].operation.name != "normalize"]
-        if not maps:
-            raise InputError(
-                "Grad-CAM needs a Functional or Sequential model with a feature map; none was found in this one."
-            )
-        targets.append(max(maps, key=lambda value: (min(_grid_side(value), _COARSEST_SIDE), order[value])))
-    return list(dict.fromkeys(targets))
+    """The maps that the head reads: one, or one for each pooled stage or ensemble member."""
+    learned = [step for step in graph.steps if getattr(step.operation, "weights", None)]
+    finest = max((_grid_side(value) for step in learned for value in step.outputs), default=0)
+    if finest < 2:
+        raise NoFeatureMap("Grad-CAM needs a Functional or Sequential model with a convolutional or token map.")
+    return _walk_back(graph, lambda value: _grid_side(value) >= min(finest, _COARSEST_SIDE))[1]
 
 
 def _named_maps(graph: Graph, name: str) -> list[Value]:

@@ -2,6 +2,7 @@
 
 from tfp_uq.layers import ensemble  # noqa: F401 - registers a layer that only `models.ensemble` builds
 from tfp_uq.layers.activation import StochasticAdaptiveReLU
+from tfp_uq.layers.attention import AttentionResidualBlock, FeedbackAttention, SwirlAttention
 from tfp_uq.layers.base import BayesianLayer
 from tfp_uq.layers.convolution import Convolution2DFlipout, Convolution2DReparameterization
 from tfp_uq.layers.dense import DenseFlipout, DenseReparameterization
@@ -9,14 +10,17 @@ from tfp_uq.layers.dropout import MonteCarloDropout
 from tfp_uq.layers.priors import GaussianPrior, LaplacePrior, ScaleMixturePrior
 
 __all__ = [
+    "AttentionResidualBlock",
     "BayesianLayer",
     "Convolution2DFlipout",
     "Convolution2DReparameterization",
     "DenseFlipout",
     "DenseReparameterization",
+    "FeedbackAttention",
     "GaussianPrior",
     "LaplacePrior",
     "MonteCarloDropout",
     "ScaleMixturePrior",
     "StochasticAdaptiveReLU",
+    "SwirlAttention",
 ]

@@ -10,7 +10,7 @@ import keras
 
 from tfp_uq import layers
 from tfp_uq.layers.randomness import Tensor
-from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, normalizer, posterior_options
+from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, near_zero, normalizer, posterior_options
 
 _SMALLEST_UNPADDED_SIDE = 36
 _GRID = 2  # what the paper's 50x50 patches come to
@@ -76,7 +76,7 @@ def bayesian_cnn(
         x = layers.StochasticAdaptiveReLU(shared=shared_alpha, name="adaptive_relu", **shared)(x)
     else:
         x = keras.layers.ReLU(name="relu")(x)
-    logits = dense(num_classes, kernel_initializer="zeros", name="logits", dtype="float32")(drop(x))
+    logits = dense(num_classes, kernel_initializer=near_zero(), name="logits", dtype="float32")(drop(x))
     return keras.Model(pixels, logits, name="modified_bayesian_cnn" if adaptive_activation else "bayesian_cnn")
 
 

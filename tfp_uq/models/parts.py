@@ -8,6 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_uq.layers import DenseFlipout, MonteCarloDropout
+from tfp_uq.layers.randomness import Tensor
+
 PerChannel = float | Sequence[float]
 Normalization = tuple[PerChannel, PerChannel]
 
@@ -38,3 +41,18 @@ def check_shapes(input_shape: Sequence[int], num_classes: int, smallest_side: in
         )
     if num_classes < 2:
         raise ValueError(f"`num_classes` must be at least 2. Received: num_classes={num_classes}")
+
+
+def classify(features: Tensor, num_classes: int, dropout: float, posterior: dict[str, Any] | None) -> Tensor:
+    """Monte Carlo dropout, if any, and the last dense layer: Bayesian unless `posterior` is None."""
+    if dropout:
+        features = MonteCarloDropout(dropout, name="dropout")(features)
+    options: dict[str, Any] = {"kernel_initializer": near_zero(), "name": "logits", "dtype": "float32"}
+    if posterior is None:
+        return keras.layers.Dense(num_classes, **options)(features)
+    return DenseFlipout(num_classes, **options, **posterior)(features)
+
+
+def near_zero() -> keras.Initializer:
+    """For the last layer: training starts from even odds, yet an untrained model's answers vary."""
+    return keras.initializers.VarianceScaling(0.01)

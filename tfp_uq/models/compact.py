@@ -1,0 +1,55 @@
+"""A small modern CNN whose uncertainty is nearly free."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfp_uq.layers import DenseFlipout
+from tfp_uq.layers.attention import batch_norm, convolution
+from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, classify, normalizer, posterior_options
+
+_STAGES = (24, 48, 96)
+_HIDDEN = 128
+_LARGEST_GRID = 64
+
+
+def compact_cnn(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    num_examples: int,
+    width: float = 1.0,
+    dropout: float = 0.0,
+    beta: float = 0.01,
+    prior: Any = "gaussian",
+    initial_width: float = 0.03,
+    rho_scale: float = 20.0,
+    normalization: Normalization = CENTRED,
+    deterministic: bool = False,
+) -> keras.Model:
+    """Six convolutions with batch norm, global pooling, and two Bayesian dense layers.
+
+    Only the dense layers are drawn, so 30 draws cost about one pass. `width` multiplies the channels; the
+    other arguments are `bayesian_cnn`'s.
+    """
+    check_shapes(input_shape, num_classes)
+    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
+    pixels = keras.Input(tuple(input_shape), name="pixels")
+    x = normalizer(normalization)(pixels)
+    stride = -(-min(input_shape[:2]) // _LARGEST_GRID)
+    for stage, filters in enumerate(_STAGES, start=1):
+        x = keras.layers.MaxPooling2D(name=f"pool_{stage - 1}")(x) if stage > 1 else x
+        for name in (f"{stage}a", f"{stage}b"):
+            x = convolution(max(round(filters * width), 2), 2 * stride + 1, stride, use_bias=False, name=f"conv_{name}")(x)
+            x = keras.layers.ReLU(name=f"relu_{name}")(batch_norm(name=f"norm_{name}")(x))
+            stride = 1
+    x = keras.layers.GlobalAveragePooling2D(name="pool")(x)
+    if deterministic:
+        x = keras.layers.Dense(_HIDDEN, "relu", kernel_initializer="he_normal", name="hidden")(x)
+    else:
+        x = DenseFlipout(_HIDDEN, "relu", name="hidden", **posterior)(x)
+    logits = classify(x, num_classes, dropout, None if deterministic else posterior)
+    return keras.Model(pixels, logits, name="compact_cnn")

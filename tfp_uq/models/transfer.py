@@ -1,0 +1,93 @@
+"""A pretrained trunk under a Bayesian head."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfp_uq.layers.priors import as_prior
+from tfp_uq.layers.randomness import Tensor, find_layers
+from tfp_uq.models.backbones import load_backbone
+from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
+from tfp_uq.storage import PathLike
+
+
+def pretrained(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    num_examples: int,
+    backbone: str = "resnet18",
+    weights: PathLike | None = None,
+    fine_tune: bool = False,
+    normalization: Normalization | None = None,
+    **head: Any,
+) -> keras.Model:
+    """A pretrained network's pooled features under a Bayesian dense layer: the layers `trunk` and `head`.
+
+    Weights that cannot be had are an error; they are never replaced by random ones.
+
+    Args:
+        backbone: `"resnet18"`, `"resnet50"`, `"dinov2-small"`, any KerasHub preset (a name, `hf://...` or a
+            folder), or the name of a `keras.applications` network such as `"vgg16"`.
+        weights: A local copy of that backbone: a preset's folder, or an application's `.h5` file.
+        fine_tune: Train the trunk too, except for its batch norm.
+        normalization: `(mean, stddev)` of the pixels, for a preset that does not state its own.
+        head: `beta`, `prior`, `initial_width`, `rho_scale`, `dropout` and `deterministic`, as for
+            `bayesian_cnn`, and `prior_scale`, the prior's standard deviation.
+    """
+    check_shapes(input_shape, num_classes)
+    trunk = pretrained_trunk(input_shape, backbone, weights, normalization)
+    for layer in find_layers(trunk.get_layer("backbone"), keras.Layer):  # containers come before their layers
+        layer.trainable = fine_tune and not isinstance(layer, keras.layers.BatchNormalization)
+    return joined(trunk, feature_head(trunk.output_shape[1:], num_classes, num_examples=num_examples, **head))
+
+
+def pretrained_trunk(
+    input_shape: Sequence[int], name: str, weights: PathLike | None = None, normalization: Normalization | None = None
+) -> keras.Model:
+    backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
+    pixels = keras.Input(tuple(input_shape), name="pixels")
+    x = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)
+    size = backbone.network.input_shape[1:3]
+    if size != tuple(input_shape[:2]):
+        x = keras.layers.Resizing(*size, antialias=True, name="enlarge")(x)
+    pooled = [vector for stage in keras.tree.flatten(backbone.network(x)) for vector in _pooled(stage)]
+    return keras.Model(pixels, ops.concatenate(pooled, axis=-1), name="trunk")
+
+
+def feature_head(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    num_examples: int,
+    beta: float = 0.1,
+    prior: Any = "gaussian",
+    prior_scale: float = 0.025,
+    initial_width: float = 0.3,
+    rho_scale: float = 20.0,
+    dropout: float = 0.0,
+    deterministic: bool = False,
+) -> keras.Model:
+    prior = as_prior(prior).with_default_scale(prior_scale)
+    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
+    features = keras.Input(tuple(input_shape), name="features")
+    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(features)
+    head = keras.Model(features, classify(standard, num_classes, dropout, None if deterministic else posterior), name="head")
+    if deterministic:  # the prior's pull on the weights, so that the twin is a fair one
+        head.get_layer("logits").kernel.regularizer = keras.regularizers.L2(posterior["kl_weight"] / 2 / prior.stddev**2)
+    return head
+
+
+def joined(trunk: keras.Model, head: keras.Model) -> keras.Model:
+    pixels = keras.Input(trunk.input_shape[1:], name="pixels")
+    return keras.Model(pixels, head(trunk(pixels)), name="pretrained")
+
+
+def _pooled(stage: Tensor) -> list[Tensor]:
+    if len(stage.shape) == 3:  # a transformer's class token, and the mean of its patches
+        return [stage[:, 0], ops.mean(stage[:, 1:], axis=1)]
+    return [ops.mean(stage, axis=(1, 2)) if len(stage.shape) == 4 else stage]

@@ -1,0 +1,29 @@
+"""What a report can show beyond the predictions, where a model and images are at hand."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfp_uq.predictions import Predictions
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Each part is optional, and the report leaves out what it is not given."""
+
+    cases_are: str = "test"
+    facts: dict[str, str] = dataclasses.field(default_factory=dict)
+    flow: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    audit: dict[str, Any] | None = None
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    trace: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    posteriors: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    trials: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    shifts: dict[str, Predictions] = dataclasses.field(default_factory=dict)
+    images: Callable[[np.ndarray], np.ndarray] | None = None  # rows to pixels
+    maps: Callable[[np.ndarray, np.ndarray], np.ndarray | None] | None = None  # rows and classes to Grad-CAM

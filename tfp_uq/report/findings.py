@@ -1,0 +1,115 @@
+"""Every number in a report."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq import evaluation
+from tfp_uq.decisions import Decisions
+from tfp_uq.errors import InputError
+from tfp_uq.evaluation.calibration import CalibrationError
+from tfp_uq.evaluation.intervals import groups
+from tfp_uq.policy import Policy
+from tfp_uq.predictions import Predictions
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.referral_figures import ranked_scores
+
+_MOST_SUBGROUPS = 60
+_SUBGROUP_RESAMPLES = 400
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Findings:
+    scores: pd.DataFrame
+    before: CalibrationError
+    after: CalibrationError
+    selective: pd.DataFrame
+    classes: pd.DataFrame
+    patients: pd.DataFrame | None
+    subgroups: dict[str, dict[str, tuple[int, pd.DataFrame]]]
+    shifts: dict[str, dict[str, float]]
+
+    @classmethod
+    def of(
+        cls, raw: Predictions, cases: Decisions, policy: Policy, subgroups: Sequence[str], evidence: Evidence
+    ) -> Findings:
+        by_subgroup = {column: _by_subgroup(cases, column) for column in subgroups}
+        curves = {name: evaluation.risk_coverage(cases, name) for name in ranked_scores(cases)}
+        classes = _pooled(cases, np.array(cases.class_names, object)[cases.labels]).reindex(cases.class_names)
+        patients = cases.calibrated.columns.get("patient")
+        return cls(
+            evaluation.intervals(cases),
+            evaluation.calibration_error(raw),
+            evaluation.calibration_error(cases),
+            pd.DataFrame([(curve.aurc, curve.augrc) for curve in curves.values()], list(curves), ["aurc", "augrc"]),
+            classes.fillna({"cases": 0}).drop(columns="missed", errors="ignore"),
+            None if patients is None else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
+            by_subgroup,
+            {change: _under_shift(policy.apply(shifted)) for change, shifted in evidence.shifts.items()},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        def ece(error: CalibrationError) -> dict[str, Any]:
+            return {name: getattr(error, name) for name in ("value", "variant", "bins", "cases", "noise_floor")}
+
+        return {
+            "metrics": self.scores.to_dict("index"),
+            "calibration_error": {"before": ece(self.before), "after": ece(self.after)},
+            "risk_coverage": self.selective.to_dict("index"),
+            "by_class": self.classes.to_dict("index"),
+            "by_patient": None if self.patients is None else self.patients.to_dict("index"),
+            "by_subgroup": {
+                column: {value: {"cases": count, **scores.to_dict("index")} for value, (count, scores) in found.items()}
+                for column, found in self.subgroups.items()
+            },
+            "shifts": self.shifts,
+        }
+
+
+def _pooled(cases: Decisions, by: np.ndarray) -> pd.DataFrame:
+    """The metrics that are plain means, by group: quick for any number of groups."""
+    right = cases.prediction == cases.labels
+    columns = {"accuracy": right}
+    if cases.refer is not None:
+        columns |= {"kept": ~cases.refer, "kept_error": np.where(cases.refer, np.nan, ~right)}
+        if cases.roles.healthy is not None:
+            cleared = ~cases.refer & (cases.prediction == cases.roles.healthy)
+            columns["missed"] = np.where(cases.labels == cases.roles.healthy, np.nan, cleared)
+    if cases.unfamiliar is not None:
+        columns["unfamiliar"] = cases.unfamiliar
+    if cases.prediction_set is not None:
+        columns["set_coverage"] = cases.prediction_set[np.arange(len(cases)), cases.labels]
+    grouped = pd.DataFrame(columns, dtype=float).groupby(by)
+    return pd.concat([grouped.size().rename("cases"), grouped.mean()], axis=1)
+
+
+def _by_subgroup(cases: Decisions, column: str) -> dict[str, tuple[int, pd.DataFrame]]:
+    found = groups(cases, column)
+    if len(found) > _MOST_SUBGROUPS:
+        values = pd.to_numeric(pd.Series(cases.calibrated.columns[column]).astype(str).str.replace(",", "."), "coerce")
+        if values.notna().mean() < 0.5 or column in ("patient", "file"):
+            raise InputError(f"Column '{column}' has {len(found):,} values; a subgroup may have {_MOST_SUBGROUPS}.")
+        quartile = pd.qcut(values, 4, duplicates="drop")
+        found = {f"{part.min():g} to {part.max():g}": part.index.to_numpy() for _, part in values.groupby(quartile, observed=True)}
+        found |= {"": np.flatnonzero(values.isna())} if values.hasnans else {}
+    return {
+        value: (len(rows), evaluation.intervals(cases[rows], resamples=_SUBGROUP_RESAMPLES))
+        for value, rows in found.items()
+    }
+
+
+def _under_shift(cases: Decisions) -> dict[str, float]:
+    found = {"cases": len(cases), "aleatoric": cases.aleatoric.mean(), "epistemic": cases.epistemic.mean()}
+    if cases.refer is not None:
+        found["kept"] = 1 - cases.refer.mean()
+    if cases.unfamiliar is not None:
+        found["unfamiliar"] = cases.unfamiliar.mean()
+    if "label" in cases.calibrated.columns:
+        scores = evaluation.metrics(cases)
+        found |= {name: scores[name] for name in ("accuracy", "kept_error") if name in scores}
+    return found

@@ -1,0 +1,44 @@
+"""Writing a page and its files into a folder, without harming anything else in it."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfp_uq.errors import InputError, listing
+
+PAGE = "index.html"
+_MARK = b'<meta name="generator" content="tfp-uq'
+_FIGURE_LIST = ".figures"
+
+
+def check_folder(out: Path, names: Iterable[str]) -> None:
+    """Refuse, before any work, to replace files that an earlier page did not write."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    if (out / PAGE).is_file() and _MARK in (out / PAGE).read_bytes()[:1000]:
+        return
+    if taken := [name for name in (PAGE, *names) if (out / name).exists()]:
+        raise InputError(f"{out} already holds {listing(taken)}, which this would replace. Choose another folder.")
+
+
+@contextlib.contextmanager
+def filling(out: Path) -> Iterator[Path]:
+    """A folder to write in, with `figures/`. Its files move into `out` once all are written."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+        stage = Path(scratch)
+        (stage / "figures").mkdir()
+        yield stage
+        (out / "figures").mkdir(exist_ok=True)
+        figures = sorted(path.name for path in (stage / "figures").iterdir())
+        (stage / "figures" / _FIGURE_LIST).write_text("\n".join(figures), encoding="utf-8")
+        # An earlier report's gallery must not outlive it in a folder that is now meant for sharing.
+        earlier = out / "figures" / _FIGURE_LIST
+        for name in earlier.read_text(encoding="utf-8").splitlines() if earlier.exists() else []:
+            (out / "figures" / Path(name).name).unlink(missing_ok=True)
+        for path in sorted(stage.rglob("*"), key=lambda path: path.name != PAGE):
+            if path.is_file():
+                path.replace(out / path.relative_to(stage))

@@ -1,0 +1,106 @@
+"""A report on any other model, from its probabilities."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfp_uq.data.sheets import Columns
+from tfp_uq.data.splitting import deal
+from tfp_uq.errors import InputError, listing
+from tfp_uq.policy import Policy
+from tfp_uq.policy.fitting import check_goals, fit_policy
+from tfp_uq.policy.goals import Goals
+from tfp_uq.predictions import Predictions, patient_numbers
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.folder import check_folder
+from tfp_uq.report.predictions_csv import read_predictions
+from tfp_uq.report.writing import FILES, Report, compose
+from tfp_uq.storage import PathLike
+
+_CHOICES_AND_BOUND = (0.4, 0.6)
+_ROLES = {"positive_class", "healthy_class", "ordered"}
+
+
+def report_csv(
+    predictions: PathLike,
+    out: PathLike,
+    *,
+    calibration: PathLike | None = None,
+    subgroups: Sequence[str] = (),
+    anonymous: bool = False,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    **goals: Any,
+) -> Report:
+    """Report a table of `label` and `p_<class>` columns. `goals` are `Policy.fit`'s.
+
+    With `calibration`, a like table of other patients, a policy is fitted: 40% of those patients make its
+    choices and 60% bound it. Without it, the table's own decisions are described and nothing is promised.
+    """
+    check_folder(Path(out), FILES)
+    for source in filter(None, (predictions, calibration)):
+        if Path(source).resolve() in {(Path(out) / name).resolve() for name in FILES}:
+            raise InputError(f"The report would replace its own input, {source}. Choose another folder.")
+    wanted, named = Goals(**goals), Columns(file_column, label_column, patient_column)
+    given = read_predictions(predictions, named, wanted)
+    cases, warnings = given.predictions, list(given.warnings)
+    roles = check_goals(wanted, tuple(cases.class_names))
+    flow = {"test": _counts(cases)}
+
+    if calibration is None:
+        if set(goals) - _ROLES:
+            warnings.append("No target was applied: a policy needs cases apart from these, given as --calibration.")
+        policy, decisions = Policy(tuple(cases.class_names), roles), given.decisions(roles)
+    else:
+        held_out = read_predictions(calibration, named, wanted)
+        warnings += [f"In the calibration file: {warning}" for warning in held_out.warnings]
+        choosing, bounding = _halves(_checked(held_out.predictions, cases, calibration))
+        policy = fit_policy(choosing, bounding, None, wanted)
+        decisions = policy.apply(cases)
+        flow = {"validation": _counts(choosing), "calibration": _counts(bounding), **flow}
+    facts = {"Source": "A table of probabilities. The model, its training and the images are unknown here."}
+    evidence = Evidence(facts=facts, flow=flow, warnings=warnings)
+    return compose(cases, decisions, policy, evidence, out, subgroups, anonymous)
+
+
+def _checked(held_out: Predictions, cases: Predictions, source: PathLike) -> Predictions:
+    if held_out.class_names != cases.class_names:
+        raise InputError(f"{source} has classes {listing(held_out.class_names)}, not {listing(cases.class_names)}.")
+    if ("patient" in cases.columns) and "patient" not in held_out.columns:
+        raise InputError(f"{source} needs its patients too: without them a bound would take its cases as independent.")
+    if shared := set(held_out.columns.get("patient", ())) & set(cases.columns.get("patient", ())) - {""}:
+        raise InputError(
+            f"{source} shares {len(shared):,} patients with the reported cases ({listing(sorted(shared))}). "
+            "A bound needs calibration cases apart."
+        )
+
+    def identities(part: Predictions) -> set[tuple[Any, bytes]]:
+        return set(zip(part.columns.get("file", range(len(part))), map(bytes, part.logits[0]), strict=True))
+
+    # Row numbers and rounded probabilities can coincide now and then.
+    repeated = len(identities(held_out) & identities(cases))
+    if repeated > (0 if "file" in cases.columns and not str(cases.columns["file"][0]).isdigit() else len(held_out) / 2):
+        raise InputError(f"{source} shares {repeated:,} cases with the reported ones. A bound needs calibration cases apart.")
+    return dataclasses.replace(held_out, scores={n: s for n, s in held_out.scores.items() if n in cases.scores})
+
+
+def _halves(held_out: Predictions) -> tuple[Predictions, Predictions]:
+    bounding = deal(held_out.labels, patient_numbers(held_out), _CHOICES_AND_BOUND, seed=0) == 1
+    if bounding.all() or not bounding.any():
+        raise InputError("The calibration cases must come from at least two patients.")
+    return held_out[~bounding], held_out[bounding]
+
+
+def _counts(cases: Predictions) -> dict[str, Any]:
+    by_class = np.bincount(cases.labels, minlength=len(cases.class_names))
+    return {
+        "images": len(cases),
+        "patients": int(patient_numbers(cases).max()) + 1 if "patient" in cases.columns else None,
+        "classes": dict(zip(cases.class_names, by_class.tolist(), strict=True)),
+    }

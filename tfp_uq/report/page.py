@@ -1,0 +1,91 @@
+"""Turning sections of text, tables and figures into one self-contained page."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tfp_uq import __version__
+from tfp_uq.report.style import Plate
+from tfp_uq.storage import plain
+
+# Each metric's name on a page, and whether it reads as a percentage.
+METRICS = {
+    "accuracy": ("Accuracy", True),
+    "balanced_accuracy": ("Balanced accuracy", True),
+    "sensitivity": ("Sensitivity", True),
+    "specificity": ("Specificity", True),
+    "precision": ("Precision", True),
+    "npv": ("NPV", True),
+    "f1": ("F1", False),
+    "mcc": ("MCC", False),
+    "kappa": ("Kappa", False),
+    "quadratic_kappa": ("Quadratic kappa", False),
+    "auc": ("ROC-AUC", False),
+    "average_precision": ("Average precision", False),
+    "nll": ("NLL", False),
+    "brier": ("Brier score", False),
+    "ece": ("ECE", False),
+    "aurc": ("AURC", False),
+    "augrc": ("AUGRC", False),
+    "kept": ("Share kept", True),
+    "kept_error": ("Error among kept", True),
+    "missed": ("Diseased and cleared", True),
+    "unfamiliar": ("Flagged unfamiliar", True),
+    "set_coverage": ("Set coverage", True),
+    "set_size": ("Mean set size", False),
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tfp_uq.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode()
+_TEMPLATES.filters["plain"] = plain
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Cells are text. A table with no `header` lists facts; a `folded` one opens on a click."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    caption: str = ""
+    folded: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Slider:
+    curves: list[dict[str, Any]]
+    start: float
+
+
+Block = str | Table | Plate | Slider
+Sections = dict[str, list[Block]]
+
+
+def number(metric: str, value: float) -> str:
+    return "undefined" if np.isnan(value) else f"{value:.1%}" if METRICS[metric][1] else f"{value:.3f}"
+
+
+def interval(metric: str, low: float, high: float) -> str:
+    return "" if np.isnan(low) else f"{number(metric, low)} to {number(metric, high)}"
+
+
+def plates(sections: Sections) -> list[Plate]:
+    return [block for blocks in sections.values() for block in blocks if isinstance(block, Plate)]
+
+
+def render(title: str, summary: Iterable[str], warnings: Iterable[str], sections: Sections, *, whole: bool = True) -> str:
+    """The page or, for a notebook, only its content."""
+    return _TEMPLATES.get_template("page.html" if whole else "content.html").render(
+        title=title,
+        summary=list(summary),
+        warnings=list(warnings),
+        sections={heading: blocks for heading, blocks in sections.items() if blocks},
+        version=__version__,
+    )

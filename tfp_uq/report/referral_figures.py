@@ -1,0 +1,114 @@
+"""Figures of uncertainty and referral."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfp_uq import evaluation
+from tfp_uq.decisions import Decisions
+from tfp_uq.policy.wording import score_phrase
+from tfp_uq.report.style import BLUE, GREY, RED, Plate, as_percent, panels, thinned
+
+_SLIDER_STEPS = 200
+
+
+def paper_scores(cases: Decisions) -> list[str]:
+    return [name for name in ("aleatoric", "epistemic") if name in cases.score_names]
+
+
+def ranked_scores(cases: Decisions) -> list[str]:
+    """The scores worth a curve. Deciding for the most probable class makes `decision` the baseline again."""
+    is_baseline = np.array_equal(cases.prediction, cases.probabilities.argmax(axis=1))
+    return [name for name in cases.score_names if not (name == "decision" and is_baseline)]
+
+
+def normalised(scores: np.ndarray) -> np.ndarray:
+    return (scores - scores.min()) / (np.ptp(scores) or 1)
+
+
+def referral(cases: Decisions) -> Plate:
+    has_healthy = cases.roles.healthy is not None
+    titles = {"coverage": "Share kept", "risk": "Accuracy of kept"}
+    titles |= {"false_negatives": "False negatives kept", "false_positives": "False positives kept"} if has_healthy else {}
+    figure, axes = panels(len(titles), height=2.7)
+    for name in paper_scores(cases):
+        curve = evaluation.risk_coverage(cases, name)
+        shown = thinned(len(curve.thresholds), 1000)
+        for ax, (field, title) in zip(axes, titles.items(), strict=True):
+            values = 1 - curve.risk if field == "risk" else getattr(curve, field)
+            ax.plot(normalised(curve.thresholds)[shown], values[shown], drawstyle="steps-post", label=name.capitalize())
+            ax.set(title=title, xlabel="Normalised threshold")
+    for ax in axes[:2]:
+        as_percent(ax.yaxis)
+    axes[0].legend(loc="lower right")
+    caption = (
+        "Referring every case above a threshold, as Thiagarajan et al. plot it. Each score is scaled by its range "
+        "over these cases. The curves describe these cases; a threshold read off them carries no promise."
+    )
+    return Plate.of("referral", figure, caption)
+
+
+def risk_coverage(cases: Decisions) -> Plate:
+    figure, (ax,) = panels(1, height=3.3)
+    for name in ranked_scores(cases):
+        curve = evaluation.risk_coverage(cases, name)
+        shown = thinned(len(curve.coverage))
+        look = {"color": "k", "linestyle": "--", "zorder": 3} if name == "top_probability" else {}
+        ax.plot(curve.coverage[shown], curve.risk[shown], label=f"By {score_phrase(name)}", **look)
+    if cases.refer is not None and not cases.refer.all():
+        error = (cases.prediction != cases.labels)[~cases.refer].mean()
+        ax.plot(1 - cases.refer.mean(), error, "*", color=RED, mec="k", markersize=14, zorder=4, label="The policy")
+    ax.set(xlabel="Share kept", ylabel="Error among kept", xlim=(0, 1.01))
+    ax.set_ylim(0, max(1.6 * curve.risk[-1], 0.02))
+    as_percent(ax.xaxis)
+    as_percent(ax.yaxis)
+    figure.legend(loc="outside right center")
+    return Plate.of("risk_coverage", figure, "Risk against coverage for every score. The dashed line is the plain baseline.")
+
+
+def right_and_wrong(cases: Decisions) -> Plate:
+    names = [name for name in ("aleatoric", "epistemic", "unfamiliarity") if name in cases.score_names]
+    figure, axes = panels(len(names), height=2.6)
+    right = cases.prediction == cases.labels
+    for ax, name in zip(axes, names, strict=True):
+        scores = cases.score(name)
+        edges = np.linspace(scores.min(), max(scores.max(), scores.min() + 1e-6), 31)
+        for label, rows, colour in (("Right", right, BLUE), ("Wrong", ~right, RED)):
+            if rows.any():
+                shares = np.histogram(scores[rows], edges)[0] / rows.sum()
+                ax.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=f"{label} ({rows.sum():,})")
+        ax.set(xlabel=score_phrase(name).capitalize(), ylabel="Share of the group")
+        ax.locator_params(axis="x", nbins=5)
+        as_percent(ax.yaxis)
+    axes[0].legend()
+    return Plate.of("uncertainty", figure, "Uncertainty of right and wrong decisions.")
+
+
+def patients(table: Any) -> Plate:
+    shown = [name for name in ("accuracy", "kept") if name in table]
+    figure, axes = panels(len(shown), height=2.7)
+    for ax, name in zip(axes, shown, strict=True):
+        ax.scatter(table.cases, table[name], s=16, alpha=0.7, clip_on=False)
+        ax.axhline(np.average(table[name], weights=table.cases), color=GREY, linestyle=":")
+        ax.set(xlabel="The patient's images", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1))
+        as_percent(ax.yaxis)
+    return Plate.of("patients", figure, "One point for each patient. The dotted line is the pooled figure.")
+
+
+def slider_data(cases: Decisions, first: str | None) -> list[dict[str, Any]]:
+    """Each score's curve, for the page's slider."""
+    curves = []
+    for name in sorted(ranked_scores(cases), key=lambda name: name != (first or "top_probability")):
+        curve = evaluation.risk_coverage(cases, name)
+        shown = np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, _SLIDER_STEPS + 1)[1:] - 1e-9))
+        columns = {
+            "threshold": curve.thresholds,
+            "kept": curve.coverage,
+            "accuracy": 1 - curve.risk,
+            "falseNegatives": curve.false_negatives,
+            "falsePositives": curve.false_positives,
+        }
+        curves.append({"name": score_phrase(name), **{key: values[shown].round(7) for key, values in columns.items()}})
+    return curves

@@ -1,0 +1,168 @@
+"""What the report's page says, section by section."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.decisions import Decisions
+from tfp_uq.policy import Policy
+from tfp_uq.policy.wording import describe, score_phrase
+from tfp_uq.predictions import Predictions
+from tfp_uq.report import image_figures, model_figures, performance_figures, referral_figures
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.findings import Findings
+from tfp_uq.report.page import METRICS, Block, Sections, Slider, Table, interval, number
+
+_JOBS = {
+    "train": "fits weights",
+    "validation": "makes every choice",
+    "calibration": "sets the bound and the sets",
+    "test": "is only reported",
+}
+_MOST_ROWS = 300
+_BY_GROUP = ("accuracy", "sensitivity", "specificity", "auc", "kept", "kept_error")
+
+
+def sections(raw: Predictions, cases: Decisions, policy: Policy, findings: Findings, evidence: Evidence) -> Sections:
+    found: dict[str, list[Any]] = {
+        "Data": [_flow(evidence.flow), *_audit(evidence.audit)],
+        "Methods": [Table((), [*evidence.facts.items(), *describe(policy).items()])],
+        "Search": [model_figures.search(evidence.trials), _trials(evidence.trials)] if evidence.trials else [],
+        "Training": [
+            model_figures.training(evidence.history),
+            model_figures.posterior(evidence.posteriors, evidence.trace) if evidence.posteriors else None,
+        ],
+        "Performance": [
+            _metrics(cases, findings),
+            _classes(findings.classes),
+            performance_figures.confusion(cases),
+            performance_figures.curves(cases),
+            performance_figures.reliability(raw, cases, policy.temperature),
+        ],
+        "Referral": _referral(cases, policy, findings),
+        "Uncertainty": [referral_figures.right_and_wrong(cases), image_figures.embedding(cases, evidence)],
+        "Cases": image_figures.galleries(cases, evidence) if evidence.images else [],
+        "Patients": _patients(findings.patients),
+        "Subgroups": [_subgroup(name, groups) for name, groups in findings.subgroups.items()],
+        "Changed images": [_shifts(findings.shifts)] if findings.shifts else [],
+    }
+    return {heading: [block for block in blocks if block is not None] for heading, blocks in found.items()}
+
+
+def _flow(flow: dict[str, dict[str, Any]]) -> Table | None:
+    rows = [
+        [
+            f"{part.capitalize()}" + (f" ({_JOBS[part]})" if part in _JOBS else ""),
+            f"{counts['images']:,}",
+            f"{counts['patients']:,}" if counts["patients"] else "unknown",
+            ", ".join(f"{name}: {count:,}" for name, count in counts["classes"].items()),
+        ]
+        for part, counts in flow.items()
+    ]
+    return Table(("Part", "Images", "Patients", "Images by class"), rows) if rows else None
+
+
+def _audit(audit: dict[str, Any] | None) -> list[Block]:
+    if audit is None:
+        return []
+    sizes = list(audit["sizes"])
+    other_sizes = f" and {len(sizes) - 1:,} other sizes" if len(sizes) > 1 else ""
+    blocks: list[Block] = [
+        f"{audit['images']:,} images were used ({sizes[0]}{other_sizes}; {', '.join(audit['depths'])}) and "
+        f"{audit['skipped_count']:,} files or rows were skipped. There are {audit['duplicate_groups']:,} groups of "
+        f"exact copies, {audit['conflicting_groups']:,} of them with conflicting labels. {' '.join(audit['notes'])}"
+    ]
+    skipped = [(entry["file"], entry["reason"]) for entry in audit["skipped"]]
+    conflicts = [(", ".join(group["files"]), ", ".join(group["labels"])) for group in audit["copies"] if group["conflicting"]]
+    for title, header, rows in (
+        ("Skipped files", ("File", "Reason"), skipped),
+        ("Copies with conflicting labels", ("Files", "Labels"), conflicts),
+    ):
+        if rows:
+            rest = f" (the first {_MOST_ROWS}; metrics.json has all)" if len(rows) > _MOST_ROWS else ""
+            blocks.append(Table(header, rows[:_MOST_ROWS], title + rest, folded=True))
+    return blocks
+
+
+def _trials(trials: list[dict[str, Any]]) -> Table:
+    names = list(dict.fromkeys(name for trial in trials for name in trial["settings"]))
+
+    def cell(value: Any) -> str:
+        return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    rows = [
+        [trial["trial"], trial["status"], cell(trial["score"]), *(cell(trial["settings"].get(name)) for name in names)]
+        for trial in trials
+    ]
+    return Table(["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows)
+
+
+def _metrics(cases: Decisions, findings: Findings) -> Table:
+    rows = [
+        [METRICS[name][0], number(name, value), interval(name, low, high)]
+        for name, (value, low, high) in findings.scores.iterrows()
+    ]
+    caption = (
+        f"Intervals are from a bootstrap over {'patients' if 'patient' in cases.calibrated.columns else 'images'}. "
+        + ("Figures of a class are macro averages. " if len(cases.class_names) > 2 else "")
+        + f"The Brier score sums over classes. AURC and AUGRC are the top probability's. ECE is {findings.after}."
+    )
+    return Table(("Metric", "Value", "95% interval"), rows, caption)
+
+
+def _classes(classes: pd.DataFrame) -> Table:
+    names = list(classes.columns[1:])
+    rows = [[name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)] for name, row in classes.iterrows()]
+    return Table(["True class", "Images", *(METRICS[name][0] for name in names)], rows)
+
+
+def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Block]:
+    rows = [
+        [score_phrase(name).capitalize() + (" (the policy's)" if name == policy.score else ""), f"{aurc:.4f}", f"{augrc:.4f}"]
+        for name, (aurc, augrc) in findings.selective.iterrows()
+    ]
+    start = 0.8 if cases.refer is None or cases.refer.all() else float(1 - cases.refer.mean())
+    return [
+        Slider(referral_figures.slider_data(cases, policy.score), start),
+        referral_figures.referral(cases),
+        referral_figures.risk_coverage(cases),
+        Table(("Score", "AURC", "AUGRC"), rows, "Lower is better. One minus the top probability is the plain baseline."),
+    ]
+
+
+def _patients(table: pd.DataFrame | None) -> list[Block]:
+    if table is None:
+        return []
+    names = list(table.columns[1:])
+    worst = table.sort_values("accuracy", kind="stable").head(_MOST_ROWS)
+    rows = [[patient, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names)] for patient, row in worst.iterrows()]
+    rest = f" (the first {_MOST_ROWS}; metrics.json has all)" if len(table) > _MOST_ROWS else ""
+    header = ["Patient", "Images", *(METRICS[name][0] for name in names)]
+    return [referral_figures.patients(table), Table(header, rows, "Each patient, least accurate first" + rest, folded=True)]
+
+
+def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]]) -> Table:
+    names = [name for name in _BY_GROUP if name in next(iter(groups.values()))[1].index]
+
+    def cell(name: str, scores: pd.DataFrame) -> str:
+        value, low, high = scores.loc[name]
+        return number(name, value) + ("" if np.isnan(low) else f" ({interval(name, low, high)})")
+
+    rows = [[value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)] for value, (count, scores) in groups.items()]
+    return Table([column, "Images", *(METRICS[name][0] for name in names)], rows, f"By {column}, with 95% intervals.")
+
+
+def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
+    table = pd.DataFrame.from_dict(shifts, orient="index")
+    names = [name for name in ("accuracy", "kept", "kept_error", "unfamiliar") if name in table]
+    spreads = [name for name in ("aleatoric", "epistemic") if table[name].notna().any()]
+    rows = [
+        [change, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names), *(f"{row[name]:.4f}" for name in spreads)]
+        for change, row in table.iterrows()
+    ]
+    header = ["Change", "Images", *(METRICS[name][0] for name in names), *(f"Mean {name}" for name in spreads)]
+    caption = "A sample of these cases after each change, and inputs with no content. Nothing was fitted to any of them."
+    return Table(header, rows, caption)

@@ -1,0 +1,138 @@
+"""From predictions and a policy to a report folder."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq import __version__, evaluation
+from tfp_uq.decisions import Decisions, Roles
+from tfp_uq.policy import Policy
+from tfp_uq.predictions import Predictions, patient_numbers
+from tfp_uq.report import page, summary
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.findings import Findings
+from tfp_uq.report.folder import PAGE, check_folder, filling
+from tfp_uq.report.sections import sections
+from tfp_uq.report.style import styled
+from tfp_uq.storage import PathLike, write_json
+from tfp_uq.tables import find_column
+
+FILES = ("metrics.json", "predictions.csv")
+_TITLE = "Uncertainty report"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """A written report. In a notebook it displays its summary, metrics and figures.
+
+    Attributes:
+        path: Its page.
+        metrics: `value`, `low` and `high` for each metric.
+    """
+
+    path: Path
+    summary: list[str]
+    warnings: list[str]
+    metrics: pd.DataFrame
+    _sections: page.Sections
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"])
+
+    def _repr_html_(self) -> str:
+        shown = {
+            heading: [block for block in self._sections[heading] if not isinstance(block, page.Slider)]
+            for heading in ("Performance", "Referral")
+        }
+        return page.render(_TITLE, self.summary, self.warnings, shown, whole=False)
+
+
+def write_report(
+    predictions: Predictions,
+    out: PathLike,
+    *,
+    policy: Policy | None = None,
+    subgroups: Sequence[str] = (),
+    anonymous: bool = False,
+) -> Report:
+    """Report labelled predictions under a policy that was fitted on other cases. Nothing is fitted here.
+
+    Args:
+        subgroups: Per-case columns to give results by. One with over 60 numbers is cut into quartiles.
+        anonymous: Leave out images, file names and patient IDs, for sharing.
+    """
+    policy = policy or Policy(tuple(predictions.class_names), Roles.of(predictions.class_names))
+    return compose(predictions, policy.apply(predictions), policy, Evidence(), out, subgroups, anonymous)
+
+
+def subgroup_columns(columns: Sequence[str], subgroups: Sequence[str]) -> list[str]:
+    names = [subgroups] if isinstance(subgroups, str) else subgroups
+    return [find_column(pd.DataFrame(columns=list(columns)), name, "The data") for name in names]
+
+
+def compose(
+    raw: Predictions,
+    cases: Decisions,
+    policy: Policy,
+    evidence: Evidence,
+    out: PathLike,
+    subgroups: Sequence[str] = (),
+    anonymous: bool = False,
+) -> Report:
+    out = Path(out)
+    check_folder(out, FILES)
+    subgroups = subgroup_columns(list(raw.columns), subgroups)
+    if evidence.audit is not None:
+        evidence = dataclasses.replace(evidence, audit={"skipped_count": len(evidence.audit["skipped"]), **evidence.audit})
+    if anonymous:
+        cases, evidence = _anonymised(cases, evidence, subgroups)
+    findings = Findings.of(raw, cases, policy, subgroups, evidence)
+    sentences = summary.sentences(cases, findings.scores, policy, evidence.cases_are)
+    warnings = summary.warnings(cases, findings.scores, policy, evidence)
+    with styled():
+        content = sections(raw, cases, policy, findings, evidence)
+
+    with filling(out) as stage:
+        for plate in page.plates(content):
+            plate.save(stage / "figures")
+        cases.to_csv(stage / "predictions.csv")
+        write_json(
+            stage / "metrics.json",
+            {
+                "format_version": 1,
+                "written_by": f"tfp-uq {__version__}",
+                "cases": len(cases),
+                "patients": summary.count_patients(cases),
+                "class_names": cases.class_names,
+                "summary": sentences,
+                "warnings": warnings,
+                **findings.to_dict(),
+                "confusion_matrix": evaluation.confusion_matrix(cases).to_numpy(),
+                "policy": policy.to_dict(),
+                **{name: getattr(evidence, name) for name in ("facts", "flow", "audit", "history", "posteriors", "trials")},
+            },
+        )
+        (stage / PAGE).write_text(page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace")
+    return Report(out / PAGE, sentences, warnings, findings.scores, content)
+
+
+def _anonymised(cases: Decisions, evidence: Evidence, subgroups: Sequence[str]) -> tuple[Decisions, Evidence]:
+    # Shuffled, or the order of rows and of pseudonyms would follow that of the real names.
+    cases = cases[np.random.default_rng(0).permutation(len(cases))]
+    known = cases.calibrated.columns
+    columns = {name: known[name] for name in ("label", *subgroups)}
+    columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
+    if "patient" in known:
+        columns["patient"] = [f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]]
+    audit = evidence.audit and {**evidence.audit, "skipped": [], "copies": [], "leaks": {}, "notes": []}
+    # A warning gives identifiers only in a list after " were merged".
+    warnings = [text.split(" were merged")[0] + " were merged." if " were merged" in text else text for text in evidence.warnings]
+    return (
+        dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns)),
+        dataclasses.replace(evidence, audit=audit, warnings=warnings, images=None, maps=None),
+    )
