@@ -16,3 +16,12 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+class Diverged(InputError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or "Training stopped: the loss is no longer finite. Lower the learning rate, and check that the "
+            "images hold no NaN and that the labels are class indices."
+        )

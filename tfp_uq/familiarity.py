@@ -76,8 +76,12 @@ class Familiarity:
     pixels: Gaussian
     features: Gaussian
 
-    def score(self, images: Array, features: Array, xp: Any = np) -> Array:
-        return xp.maximum(self.pixels.score(pixel_statistics(images, xp), xp), self.features.score(features, xp))
+    @classmethod
+    def fit(cls, statistics: np.ndarray, features: np.ndarray) -> Familiarity:
+        return cls(Gaussian.fit(statistics), Gaussian.fit(features))
+
+    def score(self, statistics: Array, features: Array, xp: Any = np) -> Array:
+        return xp.maximum(self.pixels.score(statistics, xp), self.features.score(features, xp))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {f"{part}_{name}": array for part, fitted in dataclasses.asdict(self).items() for name, array in fitted.items()}

@@ -210,6 +210,8 @@ def _mean_outer_product(vectors: np.ndarray) -> np.ndarray:
 
 def _label_indices(labels: Any, class_names: tuple[str, ...]) -> np.ndarray:
     values = np.asarray(labels)
+    if values.dtype == object:
+        values = np.array(values.tolist())
     if values.ndim == 2:
         values = values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
     if values.dtype.kind in "biuf":

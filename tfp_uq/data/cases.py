@@ -11,7 +11,7 @@ import pandas as pd
 
 from tfp_uq.data.audit import Audit
 from tfp_uq.data.augmentation import check_augmentation
-from tfp_uq.data.names import PARTS
+from tfp_uq.data.names import PARTS, class_index
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.preprocessing import Preprocessing
 from tfp_uq.data.splitting import SHARES, assign_parts
@@ -89,9 +89,13 @@ class Cases:
 
         A data set's own split is kept; its validation part is halved for calibration.
         """
-        if len(np.unique(self.labels)) < 2:
-            raise InputError(f"Only one class ('{self.class_names[self.labels[0]]}') was found; training needs two.")
+        self._check_classes()
         return self._split_as(assign_parts(self.table, shares, seed))
+
+    def _check_classes(self) -> None:
+        if len(np.unique(self.labels)) < 2:
+            only = self.class_names[self.labels[0]]
+            raise InputError(f"{self._source.origin or 'The data'} has only one class, '{only}'. Training needs two or more.")
 
     def _split_as(self, parts: np.ndarray) -> Split:
         whole = dataclasses.replace(
@@ -113,8 +117,17 @@ class Cases:
         fits = floor <= low and high <= ceiling and high - low > (ceiling - floor) / 2
         return self.preprocessing if fits or low == high else dataclasses.replace(self.preprocessing, intensity=(low, high))
 
+    def _as_seen_by(self, preprocessing: Preprocessing, class_names: tuple[str, ...]) -> Cases:
+        """With a trained model's rule and class order."""
+        order = np.array([class_index(name, class_names, "The class") for name in self.class_names])
+        table = self.table.assign(label=order[self.labels])
+        return dataclasses.replace(self, table=table, class_names=class_names, preprocessing=preprocessing)
+
     def _chunks(self, size: int) -> Iterator[np.ndarray]:
         return (self.images(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: column.to_numpy() for name, column in self.table.items()}
 
     def _counts(self) -> dict[str, Any]:
         by_class = np.bincount(self.labels, minlength=len(self.class_names)).tolist()

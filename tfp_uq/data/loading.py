@@ -73,6 +73,8 @@ def load(
         )
 
     source = ImageSource(catalogue.table.file, catalogue.root, array)
+    if isinstance(data, str | Path):
+        source.origin = Path(data).expanduser().resolve()
     inspections = _keep_usable(catalogue, source, frame, origin)
     table = catalogue.table
     for column, what in (("label", "Labels"), ("patient", "Patient IDs")):

@@ -29,6 +29,7 @@ class ImageSource:
 
     def __init__(self, files: Sequence[str], root: Path = Path(), array: np.ndarray | None = None) -> None:
         self.files, self.root, self.array = list(files), root, array
+        self.origin = root.resolve() if array is None else None  # where a later run can find the images
         self._stores: dict[Preprocessing, _Store] = {}
 
     def raster(self, row: int, frame: int | None) -> Raster:

@@ -13,7 +13,7 @@ import numpy as np
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.familiarity import Familiarity, Gaussian, pixel_statistics
+from tfp_uq.familiarity import Familiarity, pixel_statistics
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Sampler, sampler_for
 from tfp_uq.predictions import Predictions
 from tfp_uq.progress import bar
@@ -21,7 +21,15 @@ from tfp_uq.progress import bar
 Item = TypeVar("Item")
 
 _PIXELS_AT_ONCE = 256 * 50 * 50
-_FAMILIARITY_SAMPLE = 4000
+FAMILIARITY_SAMPLE = 4000
+
+
+class NoImages(InputError):
+    pass
+
+
+class NotStochasticWarning(InputWarning):
+    pass
 
 
 def predict(
@@ -40,12 +48,11 @@ def predict(
             `tf.data.Dataset` or tuple of images or `(images, labels)`. Other sizes are resized.
         draws: Taken in mirrored pairs, so best even. They are kept until the weights change.
         seed: Decides the draws.
-        familiarity: From `fit_familiarity`; adds the score `unfamiliarity`.
+        familiarity: A study's `familiarity`; adds the score `unfamiliarity`.
     """
     if isinstance(images, Cases):
         chunks = prefetched(images._chunks(chunk_length(images.input_shape)))
-        columns = {name: column.to_numpy() for name, column in images.table.items()}
-        return predict_chunks(model, chunks, len(images), draws, seed, familiarity, images.class_names, columns)
+        return predict_chunks(model, chunks, len(images), draws, seed, familiarity, images.class_names, images._columns())
     if hasattr(images, "element_spec"):
         labels: list[np.ndarray] = []
         found = predict_chunks(model, _dataset_chunks(images, labels), None, draws, seed, familiarity)
@@ -82,18 +89,17 @@ def predict_chunks(
             drawn, features = sampler(images, with_features=familiarity is not None)
             logits.append(drawn)
             if familiarity is not None:
-                unfamiliarity.append(familiarity.score(images, features))
+                unfamiliarity.append(familiarity.score(pixel_statistics(images), features))
             progress.update(len(images))
     if not logits:
-        raise InputError("There are no images to predict.")
+        raise NoImages("There are no images to predict.")
     scores = {"unfamiliarity": np.concatenate(unfamiliarity)} if unfamiliarity else {}
     return Predictions(np.concatenate(logits, axis=1), class_names, columns or {}, scores)
 
 
 def fit_familiarity(model: keras.Model, training_images: Any) -> Familiarity:
     """Learn what training images look like, from a sample of `Cases` or of an array."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(training_images))[:_FAMILIARITY_SAMPLE])
-    sample = training_images[rows]
+    sample = training_images[sample_rows(len(training_images), FAMILIARITY_SAMPLE)]
     if isinstance(sample, Cases):
         chunks: Iterable[np.ndarray] = sample._chunks(chunk_length(sample.input_shape))
     else:
@@ -105,7 +111,11 @@ def fit_familiarity(model: keras.Model, training_images: Any) -> Familiarity:
         images = as_model_input(model, chunk)
         pixels.append(pixel_statistics(images))
         features.append(sampler(images, with_features=True)[1])
-    return Familiarity(Gaussian.fit(np.concatenate(pixels)), Gaussian.fit(np.concatenate(features)))
+    return Familiarity.fit(np.concatenate(pixels), np.concatenate(features))
+
+
+def sample_rows(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def chunk_length(image_shape: Sequence[int]) -> int:
@@ -162,10 +172,6 @@ def _checked_sampler(model: keras.Model, images: np.ndarray, draws: int, seed: i
             stacklevel=4,
         )
     return sampler
-
-
-class NotStochasticWarning(InputWarning):
-    pass
 
 
 def _takes_pixels(model: keras.Model) -> bool:

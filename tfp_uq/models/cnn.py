@@ -12,6 +12,7 @@ from tfp_uq import layers
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, near_zero, normalizer, posterior_options
 
+MODIFIED = {"filters": (32, 64, 64, 128, 128, 128), "dense_units": 256, "adaptive_activation": True}
 _SMALLEST_UNPADDED_SIDE = 36
 _GRID = 2  # what the paper's 50x50 patches come to
 
@@ -87,8 +88,7 @@ def modified_bayesian_cnn(
 
     It has 1,114,372 parameters at 50x50x3 and two classes, and 512 more for alpha.
     """
-    paper = {"filters": (32, 64, 64, 128, 128, 128), "dense_units": 256, "adaptive_activation": True}
-    return bayesian_cnn(input_shape, num_classes, num_examples=num_examples, **(paper | options))
+    return bayesian_cnn(input_shape, num_classes, num_examples=num_examples, **(MODIFIED | options))
 
 
 def _pool_to_grid(x: Tensor) -> Tensor:

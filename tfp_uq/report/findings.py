@@ -13,7 +13,7 @@ from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation.calibration import CalibrationError
-from tfp_uq.evaluation.intervals import groups
+from tfp_uq.evaluation.resampling import groups
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.evidence import Evidence
@@ -88,18 +88,23 @@ def _pooled(cases: Decisions, by: np.ndarray) -> pd.DataFrame:
     return pd.concat([grouped.size().rename("cases"), grouped.mean()], axis=1)
 
 
+def subgroup_rows(column: np.ndarray, name: str) -> dict[str, np.ndarray]:
+    """The rows of each value or, where there are many numbers, of each quartile."""
+    found = groups(column)
+    if len(found) <= _MOST_SUBGROUPS:
+        return found
+    values = pd.to_numeric(pd.Series(column).astype(str).str.replace(",", "."), "coerce")
+    if values.notna().mean() < 0.5 or name in ("patient", "file"):
+        raise InputError(f"Column '{name}' has {len(found):,} values; a subgroup may have {_MOST_SUBGROUPS}.")
+    quartiles = values.groupby(pd.qcut(values, 4, duplicates="drop"), observed=True)
+    found = {f"{part.min():g} to {part.max():g}": part.index.to_numpy() for _, part in quartiles}
+    return found | ({"": np.flatnonzero(values.isna())} if values.hasnans else {})
+
+
 def _by_subgroup(cases: Decisions, column: str) -> dict[str, tuple[int, pd.DataFrame]]:
-    found = groups(cases, column)
-    if len(found) > _MOST_SUBGROUPS:
-        values = pd.to_numeric(pd.Series(cases.calibrated.columns[column]).astype(str).str.replace(",", "."), "coerce")
-        if values.notna().mean() < 0.5 or column in ("patient", "file"):
-            raise InputError(f"Column '{column}' has {len(found):,} values; a subgroup may have {_MOST_SUBGROUPS}.")
-        quartile = pd.qcut(values, 4, duplicates="drop")
-        found = {f"{part.min():g} to {part.max():g}": part.index.to_numpy() for _, part in values.groupby(quartile, observed=True)}
-        found |= {"": np.flatnonzero(values.isna())} if values.hasnans else {}
     return {
         value: (len(rows), evaluation.intervals(cases[rows], resamples=_SUBGROUP_RESAMPLES))
-        for value, rows in found.items()
+        for value, rows in subgroup_rows(cases.calibrated.columns[column], column).items()
     }
 
 

@@ -32,13 +32,17 @@ def filling(out: Path) -> Iterator[Path]:
         stage = Path(scratch)
         (stage / "figures").mkdir()
         yield stage
-        (out / "figures").mkdir(exist_ok=True)
         figures = sorted(path.name for path in (stage / "figures").iterdir())
         (stage / "figures" / _FIGURE_LIST).write_text("\n".join(figures), encoding="utf-8")
-        # An earlier report's gallery must not outlive it in a folder that is now meant for sharing.
-        earlier = out / "figures" / _FIGURE_LIST
-        for name in earlier.read_text(encoding="utf-8").splitlines() if earlier.exists() else []:
-            (out / "figures" / Path(name).name).unlink(missing_ok=True)
-        for path in sorted(stage.rglob("*"), key=lambda path: path.name != PAGE):
-            if path.is_file():
-                path.replace(out / path.relative_to(stage))
+        move_in(stage, out)
+
+
+def move_in(stage: Path, out: Path) -> None:
+    (out / "figures").mkdir(parents=True, exist_ok=True)
+    # An earlier report's gallery must not outlive it in a folder that is now meant for sharing.
+    earlier = out / "figures" / _FIGURE_LIST
+    for name in earlier.read_text(encoding="utf-8").splitlines() if earlier.exists() else []:
+        (out / "figures" / Path(name).name).unlink(missing_ok=True)
+    for path in sorted(stage.rglob("*"), key=lambda path: path.name != PAGE):
+        if path.is_file():
+            path.replace(out / path.relative_to(stage))

@@ -62,15 +62,15 @@ def mcnemar(first: Results, second: Results) -> dict[str, object]:
 def by_group(results: Results, column: str) -> pd.DataFrame:
     """`metrics` for each value of a per-case column, such as `"patient"`, after its number of `cases`."""
     cases = as_decisions(results)
-    found = groups(cases, column)
+    if column not in cases.calibrated.columns:
+        raise InputError(f"There is no column '{column}'. The cases have {', '.join(cases.calibrated.columns)}.")
+    found = groups(cases.calibrated.columns[column])
     rows = {value: {"cases": len(members), **metrics(cases[members])} for value, members in found.items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(column)
 
 
-def groups(cases: Decisions, column: str) -> dict[str, np.ndarray]:
-    if column not in cases.calibrated.columns:
-        raise InputError(f"There is no column '{column}'. The cases have {', '.join(cases.calibrated.columns)}.")
-    values = pd.Series(cases.calibrated.columns[column], dtype=object).map(as_text)
+def groups(column: np.ndarray) -> dict[str, np.ndarray]:
+    values = pd.Series(column, dtype=object).map(as_text)
     found = values.groupby(values).indices
     return {value: found[value] for value in natsorted(found)}
 

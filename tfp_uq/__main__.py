@@ -1,0 +1,5 @@
+import sys
+
+from tfp_uq.cli import main
+
+sys.exit(main())

@@ -1,0 +1,230 @@
+"""Callbacks for stock `model.fit`. Each stops a run whose loss is not finite.
+
+Their `cases` are `Cases`, or `(images, labels)`, or `(images, labels, patients)`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from tfp_uq import evaluation
+from tfp_uq.data.cases import Cases, Split
+from tfp_uq.decisions import Roles
+from tfp_uq.errors import Diverged, InputError
+from tfp_uq.inference.assessment import assess, knowing_it_may_be_plain
+from tfp_uq.inference.prediction import as_model_input, predict
+from tfp_uq.inference.probes import gallery_maps, posterior_summaries, shifted_predictions
+from tfp_uq.inference.sampler import DEFAULT_DRAWS
+from tfp_uq.layers import BayesianLayer
+from tfp_uq.layers.base import weighted_kl
+from tfp_uq.layers.randomness import find_layers
+from tfp_uq.policy import Policy
+from tfp_uq.policy.fitting import check_goals
+from tfp_uq.policy.goals import TARGETS, Goals
+from tfp_uq.predictions import Predictions
+from tfp_uq.provenance import general_facts, versions
+from tfp_uq.report import Report
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.folder import check_folder
+from tfp_uq.report.writing import FILES, compose, subgroup_columns
+from tfp_uq.storage import PathLike
+
+__all__ = ["PosteriorTrace", "UncertaintyMetrics", "UncertaintyReport"]
+
+_LOGGED = ("accuracy", "auc", "nll", "brier", "ece", "augrc")
+
+
+class _StopsOnDivergence(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not math.isfinite(float((logs or {}).get("loss", 0))):
+            raise Diverged
+
+
+class UncertaintyMetrics(_StopsOnDivergence):
+    """Adds to each epoch's logs, for callbacks later in the list: EarlyStopping, TensorBoard, a tuner.
+
+    From the averaged draws on `cases`: `val_nll`, `val_accuracy`, `val_auc`, `val_brier`, `val_ece`,
+    `val_augrc`, `val_aleatoric` and `val_epistemic`. And the two parts of `loss`: `kl`, the mean of the
+    weighted KL at the epoch's two ends, and `nll`, the rest, unless a metric already has that name.
+    """
+
+    def __init__(self, cases: Any, *, draws: int = 4, seed: int = 0) -> None:
+        super().__init__()
+        self._cases, self.draws, self.seed = _Labelled(cases), draws, seed
+        self._kl_before = 0.0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._kl_before = weighted_kl(self.model)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if "loss" in logs:
+            if "kl" not in logs and find_layers(self.model, BayesianLayer):
+                logs["kl"] = (self._kl_before + weighted_kl(self.model)) / 2
+            logs.setdefault("nll", float(logs["loss"]) - logs.get("kl", 0))
+        predictions = self._cases.predict(self.model, self.draws, self.seed)
+        scores = evaluation.metrics(predictions)
+        logs.update({f"val_{name}": scores[name] for name in _LOGGED})
+        logs["val_aleatoric"] = float(predictions.aleatoric.mean())
+        if predictions.is_stochastic:
+            logs["val_epistemic"] = float(predictions.epistemic.mean())
+
+
+class PosteriorTrace(_StopsOnDivergence):
+    """Follows each Bayesian layer's kernel or alpha over epochs, from epoch 0, the start."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[dict[str, Any]] = []
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if not self.records:
+            self._record(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._record(epoch + 1)
+
+    def _record(self, epoch: int) -> None:
+        for layer in posterior_summaries(self.model):
+            followed = {name: layer[name] for name in ("layer", "weight", "mean", "stddev")}
+            self.records.append({"epoch": epoch, **followed, "median_stddev": layer["stddev_quantiles"][1]})
+
+    def to_frame(self) -> pd.DataFrame:
+        """By epoch and layer: the first entry's `mean` and `stddev`, and the layer's `median_stddev`."""
+        return pd.DataFrame(self.records)
+
+
+class UncertaintyReport(_StopsOnDivergence):
+    """Writes the report when training ends, and logs as `UncertaintyMetrics` does until then.
+
+    Given a whole `Split`, it fits a policy on the validation and calibration parts and reports the test
+    part. Given one set of cases, it reports them uncalibrated: nothing is fitted on reported cases.
+
+    Args:
+        class_names: For arrays.
+        subgroups, anonymous: As for `report.write_report`.
+        goals: As for `Policy.fit`.
+
+    Attributes:
+        report, policy: The results, once training has ended.
+    """
+
+    def __init__(
+        self,
+        cases: Any,
+        out: PathLike,
+        *,
+        draws: int = DEFAULT_DRAWS,
+        seed: int = 0,
+        class_names: Sequence[str] = (),
+        subgroups: Sequence[str] = (),
+        anonymous: bool = False,
+        **goals: Any,
+    ) -> None:
+        super().__init__()
+        self.out, self.draws, self.seed, self.anonymous = Path(out), draws, seed, anonymous
+        self.report: Report | None = None
+        self.policy: Policy | None = None
+        self._split = cases if isinstance(cases, Split) else None
+        self._cases = _Labelled(cases.test if isinstance(cases, Split) else cases, class_names)
+        self._goals = Goals(**goals)
+        self._metrics = UncertaintyMetrics(cases.validation if isinstance(cases, Split) else cases, seed=seed)
+        self._metrics._cases.class_names = self._cases.class_names
+        self._trace = PosteriorTrace()
+        self._history: list[dict[str, float]] = []
+
+        # Whatever would fail after training fails now.
+        check_folder(self.out, FILES)
+        self.subgroups = subgroup_columns(list(self._cases.columns), subgroups)
+        if self._split is not None:
+            check_goals(self._goals, self._split.test.class_names)
+        elif set(goals) & {*TARGETS, "sensitivity"}:
+            raise InputError("A policy needs cases apart from the reported ones. Pass the whole split.")
+
+    def set_model(self, model: keras.Model) -> None:
+        for callback in (super(), self._metrics, self._trace):
+            callback.set_model(model)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._metrics.on_epoch_begin(epoch)
+        self._trace.on_epoch_begin(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if "val_ece" not in logs:
+            self._metrics.on_epoch_end(epoch, logs)
+        self._trace.on_epoch_end(epoch)
+        self._history.append({name: float(value) for name, value in logs.items() if np.ndim(value) == 0})
+
+    def on_train_end(self, logs: Any = None) -> None:
+        model, cases, goals = self.model, self._cases, self._goals
+        if self._split is not None:
+            found = assess(model, self._split, goals, self.draws, self.seed)
+            predictions, self.policy, shifts = found.parts["test"], found.policy, found.shifts
+        else:
+            predictions, shifts = cases.predict(model, self.draws, self.seed), {}
+            names = tuple(predictions.class_names)
+            self.policy = Policy(names, Roles.of(names, goals.positive_class, goals.healthy_class, goals.ordered))
+
+        kl_weights = sorted({f"{layer.kl_weight:.3g}" for layer in find_layers(model, BayesianLayer) if layer.kl_weight})
+        recipe = f"{model.name}, {model.count_params():,} parameters, trained by the user's own `fit`."
+        facts = {"Model": recipe + (f" KL weight: {', '.join(kl_weights)}." if kl_weights else ""), "Versions": versions()}
+        evidence = Evidence(
+            "held-out" if self._split is None else "test",
+            history=self._history,
+            trace=self._trace.records,
+            posteriors=posterior_summaries(model),
+        )
+        if isinstance(cases.images, Cases):
+            parts = {"reported": cases.images} if self._split is None else self._split._asdict()
+            facts |= general_facts(cases.images, len(predictions.logits), self.seed)
+            with knowing_it_may_be_plain():
+                shifts = shifts or shifted_predictions(lambda x: predict(model, x, draws=self.draws, seed=self.seed), cases.images)
+            flow, audit = {name: part._counts() for name, part in parts.items()}, cases.images.audit
+            evidence = dataclasses.replace(evidence, flow=flow, audit=dataclasses.asdict(audit), warnings=audit.warnings)
+        if cases.pixels(model, np.arange(1)).ndim == 4:
+            evidence = dataclasses.replace(
+                evidence,
+                images=lambda rows: cases.shown(model, rows),
+                maps=lambda rows, classes: gallery_maps(model, cases.pixels(model, rows), classes, self.draws, self.seed),
+            )
+        evidence = dataclasses.replace(evidence, facts=facts, shifts=shifts)
+        decisions = self.policy.apply(predictions)
+        self.report = compose(predictions, decisions, self.policy, evidence, self.out, self.subgroups, self.anonymous)
+
+
+class _Labelled:
+    """Cases or arrays, behind one face. Keras Tuner copies callbacks for each trial; the data is shared."""
+
+    def __init__(self, given: Any, class_names: Sequence[str] = ()) -> None:
+        self.class_names = class_names
+        if isinstance(given, Cases):
+            self.images, self.columns = given, given._columns()
+        elif isinstance(given, tuple | list) and not isinstance(given, Split) and len(given) in (2, 3):
+            self.images, self.columns = np.asarray(given[0]), dict(zip(("label", "patient"), given[1:], strict=False))
+        else:
+            raise InputError(f"Expected Cases, (images, labels) or (images, labels, patients), not {type(given).__name__}.")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Labelled:
+        return self
+
+    def predict(self, model: keras.Model, draws: int, seed: int) -> Predictions:
+        with knowing_it_may_be_plain():
+            found = predict(model, self.images, draws=draws, seed=seed)
+        return found if isinstance(self.images, Cases) else Predictions(found.logits, self.class_names, self.columns)
+
+    def pixels(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
+        return as_model_input(model, self.images.images(rows) if isinstance(self.images, Cases) else self.images[rows])
+
+    def shown(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
+        """For the eye: a hand-built model's images may be on any scale."""
+        pixels = self.pixels(model, rows)
+        if isinstance(self.images, Cases):
+            return pixels
+        return (pixels - self.images.min()) * (255 / (float(self.images.max()) - float(self.images.min()) or 1))

@@ -1,0 +1,51 @@
+"""The `tfp-uq` command."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from tfp_uq.cli.parser import make_parser
+from tfp_uq.errors import InputError, InputWarning
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = vars(make_parser().parse_args(arguments))
+    from tfp_uq.cli import commands
+
+    log, handler = logging.getLogger("tfp_uq"), logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return getattr(commands, given.pop("command"))(given) or 0
+    except InputError as error:
+        message = str(error)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except MemoryError:
+        message = "Out of memory. Try a smaller --size or --batch-size."
+    except KeyboardInterrupt:
+        print("\nInterrupted. train, tune and compare resume when run again.", file=sys.stderr)
+        return _INTERRUPTED
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+    print(f"tfp-uq: error: {message}", file=sys.stderr)
+    return 1
+
+
+def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, InputWarning):  # the others are from libraries, for programmers
+        print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,80 @@
+"""Images to predict: found quickly, read once, and labelled only where their folders say so."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.arrays import read_npz
+from tfp_uq.data.catalogue import Catalogue, find_images, read_names
+from tfp_uq.data.layouts import read_layout
+from tfp_uq.data.names import same_form
+from tfp_uq.data.pixels import ImageSource
+from tfp_uq.data.preprocessing import Preprocessing
+from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.errors import InputError
+from tfp_uq.storage import PathLike
+
+
+class Unlabelled:
+    """The images in some files and folders, or in one `.npz` file. `shard` is `(number from 1, count)`."""
+
+    def __init__(
+        self, paths: Sequence[PathLike], class_names: Sequence[str], shard: tuple[int, int] = (1, 1)
+    ) -> None:
+        if not 1 <= shard[0] <= shard[1]:
+            raise InputError(f"There is no shard {shard[0]} of {shard[1]}. Shards count from 1.")
+        array = None
+        if len(paths) == 1 and Path(paths[0]).suffix.lower() == ".npz" and Path(paths[0]).is_file():
+            array, catalogue = read_npz(Path(paths[0]))
+            catalogues = [catalogue]
+        else:
+            catalogues = [_find(Path(path), class_names) for path in paths]
+        table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates("file", ignore_index=True)
+        table = table.drop(columns="part", errors="ignore").astype(object).fillna("")
+        if "label" in table:
+            known = {same_form(name): at for at, name in enumerate(class_names)}
+            labels = [known.get(same_form(label), -1) for label in table.label]
+            table = table.assign(label=labels) if max(labels) >= 0 else table.drop(columns="label")
+        self.source = ImageSource(table.file, array=array)
+        self.table = table.iloc[shard[0] - 1 :: shard[1]]
+        self.skipped = [entry for catalogue in catalogues for entry in catalogue.skipped]
+        self.unreadable: dict[int, str] = {}
+
+    def chunks(self, preprocessing: Preprocessing, length: int) -> Iterator[np.ndarray]:
+        """The readable images, in order. The others gather in `unreadable`."""
+
+        def read(row: int) -> np.ndarray | None:
+            try:
+                return preprocessing._apply(self.source.raster(row, preprocessing.frame))
+            except UnreadableImage as error:
+                self.unreadable[row] = error.reason
+                return None
+
+        rows = self.table.index.tolist()
+        for start in range(0, len(rows), length):
+            if images := [image for image in self.source.map(read, rows[start : start + length]) if image is not None]:
+                yield np.stack(images)
+
+    @property
+    def readable(self) -> pd.DataFrame:
+        return self.table.drop(index=list(self.unreadable))
+
+
+def _find(path: Path, class_names: Sequence[str]) -> Catalogue:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    if not path.is_dir():
+        catalogue = Catalogue(pd.DataFrame({"file": [path.as_posix()]}, dtype=object))
+        read_names(catalogue, None)
+        return catalogue
+    catalogue = find_images(path)
+    with contextlib.suppress(InputError):  # an unclear layout costs only the optional columns
+        read_layout(catalogue, None, class_names)
+    read_names(catalogue, None)
+    catalogue.table["file"] = path.as_posix().rstrip("/") + "/" + catalogue.table.file
+    return catalogue

@@ -1,0 +1,71 @@
+"""The files of a study folder. docs/formats.md describes them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfp_uq.errors import InputError
+from tfp_uq.predictions import Predictions
+
+FORMAT_VERSION = 1
+RECORD, MODEL, ARRAYS, SPLIT, REPORT = "study.json", "model.keras", "arrays.npz", "split.csv", "report"
+UNFINISHED = "unfinished"
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    if not (folder / RECORD).is_file():
+        if (folder / UNFINISHED).is_dir():
+            raise InputError(f"{folder} is an unfinished study. Run the same command again to finish it.")
+        raise InputError(f"{folder}: " + (f"not a study, as it has no {RECORD}." if folder.exists() else "no such study."))
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / RECORD} is damaged ({error}).") from None
+    if newer:
+        raise InputError(
+            f"{folder} has format version {record['format_version']}, which is newer than this release reads "
+            f"({FORMAT_VERSION}). Upgrade tfp-uq."
+        )
+    return record
+
+
+def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(folder / ARRAYS) as stored:
+            return dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder / ARRAYS} is missing or damaged ({error}).") from None
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
+    """As arrays that load without pickle."""
+    columns = {name: values.astype(str) if values.dtype == object else values for name, values in predictions.columns.items()}
+    return {
+        f"{prefix}/logits": predictions.logits,
+        **{f"{prefix}/columns/{name}": values for name, values in columns.items()},
+        **{f"{prefix}/scores/{name}": values for name, values in predictions.scores.items()},
+    }
+
+
+def unpacked(prefix: str, arrays: Mapping[str, np.ndarray], class_names: Sequence[str]) -> Predictions:
+    columns, scores = (under(f"{prefix}/{kind}/", arrays) for kind in ("columns", "scores"))
+    columns = {name: values.astype(object) if values.dtype.kind == "U" else values for name, values in columns.items()}
+    return Predictions(arrays[f"{prefix}/logits"], class_names, columns, scores)
+
+
+def hashes(identifiers: Iterable[str]) -> np.ndarray:
+    """Enough to recognise a patient or image that a study has seen, without listing them."""
+    digests = (hashlib.sha256(name.casefold().encode(errors="replace")).digest()[:8] for name in identifiers)
+    return np.frombuffer(b"".join(digests), "<u8")

@@ -1,0 +1,95 @@
+"""A study's report, on its own test part or on an outside set."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfp_uq.data.arrays import read_npz
+from tfp_uq.data.cases import Cases
+from tfp_uq.data.pixels import ImageSource
+from tfp_uq.errors import InputError
+from tfp_uq.predictions import Predictions
+from tfp_uq.report.evidence import Evidence
+from tfp_uq.report.folder import check_folder
+from tfp_uq.report.writing import FILES, Report, compose, subgroup_columns
+from tfp_uq.study import format as files
+from tfp_uq.study.study import Study
+
+Images = Callable[[np.ndarray], np.ndarray]
+
+
+def report_test_part(
+    study: Study, out: Path, subgroups: Sequence[str], anonymous: bool, images: Images | None = None
+) -> Report:
+    predictions, record = study.predictions("test"), study._record
+    images = images or _stored_images(study, predictions)
+    absent = [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
+    shifts = {name: files.unpacked(f"shift_{at}", study._arrays, study.class_names) for at, name in enumerate(record["shifts"])}
+    evidence = dataclasses.replace(
+        _evidence(study, images), audit=record["audit"], warnings=record["audit"]["warnings"] + absent, shifts=shifts
+    )
+    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
+
+
+def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool) -> Report:
+    from tfp_uq.inference.assessment import knowing_it_may_be_plain
+    from tfp_uq.inference.probes import shifted_predictions
+
+    check_folder(out, FILES)
+    subgroup_columns(list(cases.table), subgroups)
+    with knowing_it_may_be_plain():
+        predictions, shifts = study.predict(cases), shifted_predictions(study.predict, cases)
+    evidence = _evidence(study, cases.images)
+    evidence = dataclasses.replace(
+        evidence,
+        cases_are="outside",
+        flow={**{part: counts for part, counts in evidence.flow.items() if part != "test"}, "outside set": cases._counts()},
+        audit=dataclasses.asdict(cases.audit),
+        warnings=_overlap(study, cases) + [text for text in cases.audit.warnings if "split" not in text],
+        shifts=shifts,
+    )
+    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
+
+
+def _evidence(study: Study, images: Images | None) -> Evidence:
+    def maps(rows: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+        from tfp_uq.inference.probes import gallery_maps
+
+        return gallery_maps(study.model, images(rows), classes, study.draws, study.seed) if images else None
+
+    stored = {name: study._record[name] for name in ("facts", "flow", "history", "trace", "posteriors", "trials")}
+    return Evidence(**stored, images=images, maps=maps)
+
+
+def _stored_images(study: Study, predictions: Predictions) -> Images | None:
+    if study._record["data"] is None:
+        return None
+    origin, names = study.path / study._record["data"], list(predictions.columns["file"])
+    try:
+        if origin.is_file():
+            array, catalogue = read_npz(origin)
+            rows_of = {name: row for row, name in enumerate(catalogue.table.file)}
+            source = ImageSource(names, array=array[[rows_of[name] for name in names]])
+        else:
+            source = ImageSource(names, origin)
+    except (InputError, KeyError):
+        return None
+    if source.array is None and not all((origin / name).is_file() for name in names):
+        return None
+    return lambda rows: source.read(rows.tolist(), study.preprocessing)
+
+
+def _overlap(study: Study, cases: Cases) -> list[str]:
+    warnings = []
+    for column, what in (("patient", "patients"), ("digest", "images")):
+        known = files.hashes(set(cases.table.get(column, ())) - {""})
+        if shared := int(np.isin(known, study._arrays[f"seen/{column}"]).sum()):
+            warnings.append(
+                f"This set overlaps with training: {shared:,} of its {what} were used to train the model or to fit "
+                "its policy, so these results will look better than they are."
+            )
+    return warnings

@@ -1,0 +1,1 @@
+"""From cases to a study: recipes, the training loop, devices, and cross-validation."""

@@ -1,0 +1,192 @@
+"""The training loop: one path for one device, several, and several machines, resumable by epoch.
+
+Stock `fit` fails under `MultiWorkerMirroredStrategy`, and reports NLL and KL only as their sum.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_uq.callbacks import PosteriorTrace, UncertaintyMetrics
+from tfp_uq.data.batches import make_batches
+from tfp_uq.errors import Diverged
+from tfp_uq.layers import BayesianLayer
+from tfp_uq.layers.randomness import find_layers
+from tfp_uq.progress import bar, log
+from tfp_uq.storage import staged
+from tfp_uq.training.devices import Devices
+from tfp_uq.training.recipes import Recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    read: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+    augmentation: str
+    validation: Any  # as a callback takes it
+
+
+@dataclasses.dataclass
+class Progress:
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    trace: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    @property
+    def best_epoch(self) -> int:
+        return 1 + int(np.argmin([logs["val_nll"] for logs in self.history]))
+
+
+def fit(
+    build: Callable[[], keras.Model], recipe: Recipe, examples: Examples, checkpoint: Path, devices: Devices, seed: int
+) -> tuple[keras.Model, Progress]:
+    """A plain float32 model at its epoch of lowest validation NLL. Only the chief's is meaningful."""
+    schedule = recipe.schedule(len(examples.labels))
+    epoch = 0
+
+    def batches(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        # Each replica takes one element a step, so a worker cuts its slice of a batch among its replicas.
+        local = devices.replicas // devices.workers
+        dataset = make_batches(
+            examples.read,
+            examples.labels,
+            schedule.batch_size,
+            shuffle=True,
+            augmentation=examples.augmentation,
+            seed=seed,
+            epoch=lambda: epoch,
+            shard=(context.input_pipeline_id, context.num_input_pipelines),
+            replicas=devices.replicas,
+        )
+        return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
+
+    steps = math.ceil(len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas))
+    keras.utils.set_random_seed(seed)
+    with devices.strategy.scope(), _dtype_policy(recipe.precision):
+        model = build()
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(schedule.learning_rate, steps * schedule.epochs))
+        if recipe.precision == "mixed_float16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer.build(model.trainable_variables)
+    plain = model if devices.replicas == 1 and recipe.precision == "float32" else build()
+    plain.set_weights(model.get_weights())
+    state = [*model.weights, *optimizer.variables]
+    progress, best, epoch = _resume(checkpoint, state, len(model.weights), devices)
+
+    metrics, trace = UncertaintyMetrics(examples.validation, seed=seed), PosteriorTrace()
+    trace.records = progress.trace
+    callbacks = keras.callbacks.CallbackList([metrics, trace] if devices.is_chief else [], model=plain)
+    step = _make_step(model, optimizer, _class_weights(examples.labels, model, recipe), devices)
+    dataset = devices.strategy.distribute_datasets_from_function(batches)
+    while epoch < schedule.epochs:
+        started = time.monotonic()
+        callbacks.on_epoch_begin(epoch)
+        _reseed(model, seed, epoch)
+        logs = _run_epoch(step, iter(dataset), steps, f"Epoch {epoch + 1}/{schedule.epochs}")
+        if not find_layers(model, BayesianLayer):
+            del logs["kl"]
+        values = [variable.numpy() for variable in state]
+        if devices.is_chief:
+            plain.set_weights(values[: len(best)])
+            callbacks.on_epoch_end(epoch, logs)
+            progress.history.append(logs | {"seconds": time.monotonic() - started})
+            best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
+            with staged(checkpoint) as partial:
+                np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
+            log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
+        epoch += 1
+    plain.set_weights(best)
+    return plain, progress
+
+
+def _make_step(model: keras.Model, optimizer: Any, class_weights: np.ndarray, devices: Devices) -> Callable[..., Any]:
+    cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+
+    def on_replica(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            logits = tf.cast(model(images, training=True), tf.float32)
+            kl = tf.add_n([0.0, *(tf.cast(loss, tf.float32) for loss in model.losses)])
+            # Weighting a class multiplies its odds. Doing so inside the loss leaves the logits calibrated.
+            weighted = tf.gather(class_weights, labels) * cross_entropy(labels, logits + np.log(class_weights))
+            loss = tf.reduce_mean(weighted) + kl
+            scaled = optimizer.scale_loss(loss / devices.replicas)  # gradients are summed over replicas
+        optimizer.apply(tape.gradient(scaled, model.trainable_variables), model.trainable_variables)
+        right = tf.cast(tf.argmax(logits, -1, tf.int32) == labels, tf.float32)
+        means = [1.0, loss, tf.reduce_mean(cross_entropy(labels, logits)), kl, tf.reduce_mean(right)]
+        return tf.stack(means) * tf.cast(tf.shape(labels)[0], tf.float32)
+
+    @tf.function(autograph=False)
+    def step(batches: Iterator[Any]) -> tf.Tensor:
+        return devices.strategy.reduce("sum", devices.strategy.run(on_replica, next(batches)), axis=None)
+
+    return step
+
+
+def _run_epoch(step: Callable[..., Any], batches: Iterator[Any], steps: int, title: str) -> dict[str, float]:
+    totals = np.zeros(5)
+    with bar(title, steps, "batch") as progress:
+        for _ in range(steps):
+            totals += step(batches).numpy()
+            if not np.isfinite(totals).all():
+                raise Diverged
+            progress.update()
+    return dict(zip(("loss", "nll", "kl", "accuracy"), (totals[1:] / totals[0]).tolist(), strict=True))
+
+
+def _resume(checkpoint: Path, state: list[Any], weights: int, devices: Devices) -> tuple[Progress, list[np.ndarray], int]:
+    values = [variable.numpy() for variable in state]
+    progress, best = Progress(), values[:weights]
+    if devices.is_chief and checkpoint.exists():
+        with np.load(checkpoint) as stored:
+            arrays = [stored[f"arr_{at}"] for at in range(len(stored) - 1)]
+            values, best = arrays[: len(state)], arrays[len(state) :]
+            progress = Progress(**json.loads(str(stored["progress"])))
+        log.info(f"Resuming after epoch {len(progress.history)}.")
+    epoch, *values = devices.from_chief([np.array(len(progress.history)), *map(np.asarray, values)])
+    for variable, value in zip(state, values, strict=True):
+        variable.assign(value)
+    return progress, best, int(epoch)
+
+
+def _reseed(model: keras.Model, seed: int, epoch: int) -> None:
+    """Noise that follows from the epoch alone, so that a resumed run equals an unbroken one."""
+    generators = [layer.seed_generator for layer in find_layers(model, keras.Layer) if hasattr(layer, "seed_generator")]
+    for generator, start in zip(generators, np.random.default_rng([seed, epoch]).integers(2**30, size=len(generators)), strict=True):
+        generator.state.assign(np.array([start, 0], generator.state.dtype))
+
+
+def _class_weights(labels: np.ndarray, model: keras.Model, recipe: Recipe) -> np.ndarray:
+    counts = np.maximum(np.bincount(labels, minlength=model.output_shape[-1]), 1)
+    return (counts.mean() / counts if recipe.class_weights else np.ones(len(counts))).astype(np.float32)
+
+
+def _pieces(batch: tuple[tf.Tensor, ...], count: int) -> tf.data.Dataset:
+    return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch))
+
+
+@contextlib.contextmanager
+def _dtype_policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def _epoch_line(epoch: int, epochs: int, logs: dict[str, float]) -> str:
+    kl = f", KL {logs['kl']:.3f}" if "kl" in logs else ""
+    return (
+        f"Epoch {epoch}/{epochs}: NLL {logs['nll']:.3f}{kl}, accuracy {logs['accuracy']:.3f}; "
+        f"validation NLL {logs['val_nll']:.3f}, accuracy {logs['val_accuracy']:.3f} ({logs['seconds']:.0f} s)"
+    )
