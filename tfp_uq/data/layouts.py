@@ -41,7 +41,8 @@ def read_layout(catalogue: Catalogue, layout: str | None, class_names: Sequence[
         if not distinct:
             return
         levels = _infer(distinct, idc=bool(re.search(IDC_NAME, table.file.iloc[0])), known=class_names)
-        catalogue.notes.append(f"Folders were read as {'/'.join(levels)}; --layout says otherwise.")
+        if max(map(len, distinct)) > 1:
+            catalogue.notes.append(f"Folders were read as {'/'.join(levels)}. If that is wrong, give --layout.")
     for column, level in (("label", "class"), ("patient", "patient")):
         if level in levels:
             at = levels.index(level)

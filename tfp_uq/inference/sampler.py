@@ -14,7 +14,7 @@ from keras import ops
 from tfp_uq.errors import InputError
 from tfp_uq.inference.graph import Graph, Values, run
 from tfp_uq.layers.ensemble import MemberChoice
-from tfp_uq.layers.randomness import RandomSource, Tensor, find_layers
+from tfp_uq.layers.randomness import FixedSeed, RandomSource, Tensor, find_layers
 
 DEFAULT_DRAWS = 30
 KEPT_BYTES = 512 << 20
@@ -47,7 +47,7 @@ class Sampler:
         """Each source's value in one draw."""
         index = ops.convert_to_tensor(index, "int32")
         return [
-            source.draw(index, _seed(self.seed, position * _MOST_DRAWS + index // 2))
+            source.draw(index, FixedSeed(self.seed, position * _MOST_DRAWS + index // 2))
             for position, source in enumerate(self.sources)
         ]
 
@@ -131,11 +131,6 @@ def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
 def two_or_more_classes(logits: Tensor) -> Tensor:
     """A single logit is the second of two classes."""
     return ops.concatenate([ops.zeros_like(logits), logits], axis=-1) if logits.shape[-1] == 1 else logits
-
-
-def _seed(seed: int, stream: Tensor) -> Tensor:
-    pair = ops.stack([ops.convert_to_tensor(seed, "int32"), stream])
-    return pair if _ON_TENSORFLOW else ops.cast(pair, "uint32")
 
 
 def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:

@@ -24,6 +24,17 @@ class RandomSource(keras.layers.Layer):
         raise NotImplementedError
 
 
+class FixedSeed(keras.random.SeedGenerator):
+    """A seed that is a pair of integer tensors, which `keras.random` takes only from a generator."""
+
+    def __init__(self, first: Tensor, second: Tensor) -> None:
+        pair = ops.stack([ops.cast(first, "int32"), ops.cast(second, "int32")])
+        self._pair = pair if keras.backend.backend() == "tensorflow" else ops.cast(pair, "uint32")
+
+    def next(self, ordered: bool = True) -> Tensor:
+        return self._pair
+
+
 def mirror_sign(index: Tensor) -> Tensor:
     return ops.cast(1 - 2 * (index % 2), "float32")
 
@@ -37,8 +48,8 @@ def training_seed(generator: keras.random.SeedGenerator) -> Any:
     context = tf.distribute.get_replica_context()
     if context is None or context.num_replicas_in_sync == 1:
         return generator
-    state = ops.convert_to_tensor(generator.next())
-    return state + ops.cast(context.replica_id_in_sync_group, state.dtype) * 1_000_003
+    start, count = ops.unstack(ops.cast(generator.next(), "int32"))
+    return FixedSeed(start + 1_000_003 * context.replica_id_in_sync_group, count)
 
 
 def find_layers(root: Any, kind: type[LayerType]) -> list[LayerType]:

@@ -85,12 +85,13 @@ def fit(
 
     metrics, trace = UncertaintyMetrics(examples.validation, seed=seed), PosteriorTrace()
     trace.records = progress.trace
-    callbacks = keras.callbacks.CallbackList([metrics, trace] if devices.is_chief else [], model=plain)
+    metrics.set_model(plain)
+    trace.set_model(plain)
     step = _make_step(model, optimizer, _class_weights(examples.labels, model, recipe), devices)
     dataset = devices.strategy.distribute_datasets_from_function(batches)
     while epoch < schedule.epochs:
         started = time.monotonic()
-        callbacks.on_epoch_begin(epoch)
+        trace.on_epoch_begin(epoch)
         _reseed(model, seed, epoch)
         logs = _run_epoch(step, iter(dataset), steps, f"Epoch {epoch + 1}/{schedule.epochs}")
         if not find_layers(model, BayesianLayer):
@@ -98,7 +99,8 @@ def fit(
         values = [variable.numpy() for variable in state]
         if devices.is_chief:
             plain.set_weights(values[: len(best)])
-            callbacks.on_epoch_end(epoch, logs)
+            metrics.on_epoch_end(epoch, logs)
+            trace.on_epoch_end(epoch)
             progress.history.append(logs | {"seconds": time.monotonic() - started})
             best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
             with staged(checkpoint) as partial:
