@@ -21,7 +21,9 @@ def study_of(split: uq.data.Split, out: Path, **settings: object) -> uq.Study:
     if not (out / "study.json").exists():
         started = time.monotonic()
         uq.train(split, out, **settings)
-        print(f"{out.name}: trained and reported in {(time.monotonic() - started) / 60:.1f} minutes", flush=True)
+        print(
+            f"{out.name}: trained and reported in {(time.monotonic() - started) / 60:.1f} minutes", flush=True
+        )
     return uq.Study.load(out)
 
 
@@ -31,7 +33,9 @@ def auc(predictions: uq.Predictions) -> str:
 
 def with_a_tenth(split: uq.data.Split) -> uq.data.Split:
     patients = np.random.default_rng(0).permutation(np.unique(split.train.patients))
-    return split._replace(train=split.train[np.isin(split.train.patients, patients[: round(len(patients) / 10)])])
+    return split._replace(
+        train=split.train[np.isin(split.train.patients, patients[: round(len(patients) / 10)])]
+    )
 
 
 def readme_example(split: uq.data.Split) -> uq.Predictions:
@@ -55,11 +59,16 @@ def main() -> None:
         tenth = study_of(with_a_tenth(split), given.out / f"{name}-tenth", model=name)
         ours = study.predictions()
         difference = uq.evaluation.paired_bootstrap(ours, twin.predictions()).loc["auc"]
-        growth = [layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in study._record["posteriors"]]
+        growth = [
+            layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in study._record["posteriors"]
+        ]
         print(f"{name}: AUC {auc(ours)}; twin {auc(twin.predictions())}")
         print("  difference {:+.4f} ({:+.4f} to {:+.4f})".format(*difference))
         print(f"  median width over its start, by layer: {np.round(growth, 1).tolist()}")
-        print(f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.predictions().epistemic.mean():.5f}", flush=True)
+        print(
+            f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.predictions().epistemic.mean():.5f}",
+            flush=True,
+        )
     if given.only in (None, "example"):
         print(f"Stock fit, as in the README: AUC {auc(readme_example(split))}")
 

@@ -170,11 +170,18 @@ class UncertaintyReport(_StopsOnDivergence):
         else:
             predictions, shifts = cases.predict(model, self.draws, self.seed), {}
             names = tuple(predictions.class_names)
-            self.policy = Policy(names, Roles.of(names, goals.positive_class, goals.healthy_class, goals.ordered))
+            self.policy = Policy(
+                names, Roles.of(names, goals.positive_class, goals.healthy_class, goals.ordered)
+            )
 
-        kl_weights = sorted({f"{layer.kl_weight:.3g}" for layer in find_layers(model, BayesianLayer) if layer.kl_weight})
+        kl_weights = sorted(
+            {f"{layer.kl_weight:.3g}" for layer in find_layers(model, BayesianLayer) if layer.kl_weight}
+        )
         recipe = f"{model.name}, {model.count_params():,} parameters, trained by the user's own `fit`."
-        facts = {"Model": recipe + (f" KL weight: {', '.join(kl_weights)}." if kl_weights else ""), "Versions": versions()}
+        facts = {
+            "Model": recipe + (f" KL weight: {', '.join(kl_weights)}." if kl_weights else ""),
+            "Versions": versions(),
+        }
         evidence = Evidence(
             "held-out" if self._split is None else "test",
             history=self._history,
@@ -185,18 +192,26 @@ class UncertaintyReport(_StopsOnDivergence):
             parts = {"reported": cases.images} if self._split is None else self._split._asdict()
             facts |= general_facts(cases.images, len(predictions.logits), self.seed)
             with knowing_it_may_be_plain():
-                shifts = shifts or shifted_predictions(lambda x: predict(model, x, draws=self.draws, seed=self.seed), cases.images)
+                shifts = shifts or shifted_predictions(
+                    lambda x: predict(model, x, draws=self.draws, seed=self.seed), cases.images
+                )
             flow, audit = {name: part._counts() for name, part in parts.items()}, cases.images.audit
-            evidence = dataclasses.replace(evidence, flow=flow, audit=dataclasses.asdict(audit), warnings=audit.warnings)
+            evidence = dataclasses.replace(
+                evidence, flow=flow, audit=dataclasses.asdict(audit), warnings=audit.warnings
+            )
         if cases.pixels(model, np.arange(1)).ndim == 4:
             evidence = dataclasses.replace(
                 evidence,
                 images=lambda rows: cases.shown(model, rows),
-                maps=lambda rows, classes: gallery_maps(model, cases.pixels(model, rows), classes, self.draws, self.seed),
+                maps=lambda rows, classes: gallery_maps(
+                    model, cases.pixels(model, rows), classes, self.draws, self.seed
+                ),
             )
         evidence = dataclasses.replace(evidence, facts=facts, shifts=shifts)
         decisions = self.policy.apply(predictions)
-        self.report = compose(predictions, decisions, self.policy, evidence, self.out, self.subgroups, self.anonymous)
+        self.report = compose(
+            predictions, decisions, self.policy, evidence, self.out, self.subgroups, self.anonymous
+        )
 
 
 class _Labelled:
@@ -207,9 +222,14 @@ class _Labelled:
         if isinstance(given, Cases):
             self.images, self.columns = given, given._columns()
         elif isinstance(given, tuple | list) and not isinstance(given, Split) and len(given) in (2, 3):
-            self.images, self.columns = np.asarray(given[0]), dict(zip(("label", "patient"), given[1:], strict=False))
+            self.images, self.columns = (
+                np.asarray(given[0]),
+                dict(zip(("label", "patient"), given[1:], strict=False)),
+            )
         else:
-            raise InputError(f"Expected Cases, (images, labels) or (images, labels, patients), not {type(given).__name__}.")
+            raise InputError(
+                f"Expected Cases, (images, labels) or (images, labels, patients), not {type(given).__name__}."
+            )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Labelled:
         return self
@@ -217,14 +237,22 @@ class _Labelled:
     def predict(self, model: keras.Model, draws: int, seed: int) -> Predictions:
         with knowing_it_may_be_plain():
             found = predict(model, self.images, draws=draws, seed=seed)
-        return found if isinstance(self.images, Cases) else Predictions(found.logits, self.class_names, self.columns)
+        return (
+            found
+            if isinstance(self.images, Cases)
+            else Predictions(found.logits, self.class_names, self.columns)
+        )
 
     def pixels(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
-        return as_model_input(model, self.images.images(rows) if isinstance(self.images, Cases) else self.images[rows])
+        return as_model_input(
+            model, self.images.images(rows) if isinstance(self.images, Cases) else self.images[rows]
+        )
 
     def shown(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
         """For the eye: a hand-built model's images may be on any scale."""
         pixels = self.pixels(model, rows)
         if isinstance(self.images, Cases):
             return pixels
-        return (pixels - self.images.min()) * (255 / (float(self.images.max()) - float(self.images.min()) or 1))
+        return (pixels - self.images.min()) * (
+            255 / (float(self.images.max()) - float(self.images.min()) or 1)
+        )

@@ -36,11 +36,20 @@ class Predictions:
     def __post_init__(self) -> None:
         logits = _frozen(self.logits)
         if logits.ndim != 3 or logits.shape[0] < 1 or logits.shape[2] < 2:
-            raise InputError(f"`logits` must be [draw, case, class], with two classes or more. Received: {logits.shape}")
+            raise InputError(
+                f"`logits` must be [draw, case, class], with two classes or more. Received: {logits.shape}"
+            )
         if not np.isfinite(logits).all():
-            raise InputError("The logits hold NaN or infinity: the model diverged, or an image is not finite.")
+            raise InputError(
+                "The logits hold NaN or infinity: the model diverged, or an image is not finite."
+            )
         classes = logits.shape[2]
-        names = tuple(map(str, range(classes) if self.class_names is None or not len(self.class_names) else self.class_names))
+        names = tuple(
+            map(
+                str,
+                range(classes) if self.class_names is None or not len(self.class_names) else self.class_names,
+            )
+        )
         if len(set(names)) != classes or len(names) != classes:
             raise InputError(f"There are {classes} classes, but their names are {names}.")
         columns = {name: values for name, values in self.columns.items() if values is not None}
@@ -52,7 +61,9 @@ class Predictions:
             arrays = {name: _frozen(values) for name, values in given.items()}
             for name, values in arrays.items():
                 if values.shape != (len(self),):
-                    raise InputError(f"'{name}' must hold one value for each of {len(self)} cases. Received: {values.shape}")
+                    raise InputError(
+                        f"'{name}' must hold one value for each of {len(self)} cases. Received: {values.shape}"
+                    )
             object.__setattr__(self, field, types.MappingProxyType(arrays))
 
     @classmethod
@@ -64,21 +75,29 @@ class Predictions:
         if values.ndim not in (1, 2, 3):
             raise InputError(f"Probabilities must have one to three axes. Received: {values.shape}")
         if not ((values >= 0) & (values <= 1)).all():
-            raise InputError("Probabilities must lie between 0 and 1. If these are logits, use `Predictions(logits)`.")
+            raise InputError(
+                "Probabilities must lie between 0 and 1. If these are logits, use `Predictions(logits)`."
+            )
         values = values[:, None] if values.ndim == 1 else values
         if values.shape[-1] == 1:
             values = np.concatenate([1 - values, values], axis=-1)
         if not sums_to_one(values).all():
-            raise InputError("Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`.")
+            raise InputError(
+                "Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`."
+            )
         logits = np.log(np.maximum(values, 1e-12))
-        return cls(logits if logits.ndim == 3 else logits[None], class_names, {"label": labels, "patient": patients})
+        return cls(
+            logits if logits.ndim == 3 else logits[None], class_names, {"label": labels, "patient": patients}
+        )
 
     def __len__(self) -> int:
         return self.logits.shape[1]
 
     def __getitem__(self, rows: Any) -> Predictions:
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        columns, scores = ({name: values[rows] for name, values in part.items()} for part in (self.columns, self.scores))
+        columns, scores = (
+            {name: values[rows] for name, values in part.items()} for part in (self.columns, self.scores)
+        )
         return Predictions(self.logits[:, rows], self.class_names, columns, scores)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -157,7 +176,9 @@ class Predictions:
         if name in self.scores:
             return self.scores[name]
         if name not in formulas.SCORES:
-            raise InputError(f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}.")
+            raise InputError(
+                f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}."
+            )
         if name in formulas.NEED_DRAWS and not self.is_stochastic:
             return np.full(len(self), np.nan)
         return formulas.SCORES[name](self.draw_probabilities, np)
@@ -175,14 +196,18 @@ class Predictions:
         if "label" in table:
             table["label"] = np.array([*self.class_names, ""], object)[self.columns["label"]]
         values = {f"p_{name}": self.probabilities[:, at] for at, name in enumerate(self.class_names)}
-        return table.assign(**values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}})
+        return table.assign(
+            **values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}}
+        )
 
     def __repr__(self) -> str:
         draws = f"{len(self.logits)} draws" if self.is_stochastic else "one draw, so no epistemic uncertainty"
         return f"Predictions({len(self):,} cases, classes {list(self.class_names)}, {draws})"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+        return self.to_frame().to_html(
+            max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True
+        )
 
 
 def sums_to_one(probabilities: np.ndarray) -> np.ndarray:
@@ -221,5 +246,7 @@ def _label_indices(labels: Any, class_names: tuple[str, ...]) -> np.ndarray:
         known = np.isin(names, [*class_names, ""])
         values = np.where(known, pd.Index(class_names).get_indexer(names), values)
     if not known.all():
-        raise InputError(f"The label {values[~known][0]} is not one of the classes {class_names}, nor an index into them.")
+        raise InputError(
+            f"The label {values[~known][0]} is not one of the classes {class_names}, nor an index into them."
+        )
     return values.astype(int)

@@ -28,7 +28,9 @@ def demo(given: Options) -> None:
     out = Path(given.pop("out", None) or next(path for path in folders if not (path / "study.json").exists()))
     check_destination(out, given.get("overwrite", False))
     write_digits(out / "digits")
-    train({"data": out / "digits", "out": out, "model": "bayesian-cnn", "epochs": 12, "batch_size": 32, **given})
+    train(
+        {"data": out / "digits", "out": out, "model": "bayesian-cnn", "epochs": 12, "batch_size": 32, **given}
+    )
 
 
 def audit(given: Options) -> None:
@@ -61,7 +63,9 @@ def predict(given: Options) -> int:
     start_tensorflow()
     decisions = predict_to_csv(study, found, out)
     if decisions is not None and decisions.refer is not None and decisions.unfamiliar is not None:
-        print(f"{len(decisions):,} images: {decisions.refer.sum():,} referred, {decisions.unfamiliar.sum():,} of them as unfamiliar.")
+        print(
+            f"{len(decisions):,} images: {decisions.refer.sum():,} referred, {decisions.unfamiliar.sum():,} of them as unfamiliar."
+        )
     print(f"Predictions: {out}")
     return _list_unreadable(found)
 
@@ -80,12 +84,18 @@ def report(given: Options) -> None:
     if (study is None) == ("predictions" not in given):
         raise InputError("Give either a STUDY or --predictions FILE.csv.")
     if study is None:
-        _refuse(_take(given, ("data", *(name for name in _DATA if name not in _COLUMNS))), "cannot go with --predictions")
+        _refuse(
+            _take(given, ("data", *(name for name in _DATA if name not in _COLUMNS))),
+            "cannot go with --predictions",
+        )
         print(uq.report.report_csv(given.pop("predictions"), out, **given))
         return
     opened, shown = uq.Study.load(study), _take(given, ("subgroups", "anonymous"))
     cases = opened.load_data(given.pop("data"), **_take(given, _DATA)) if "data" in given else None
-    _refuse(given, "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set")
+    _refuse(
+        given,
+        "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set",
+    )
     if cases is not None:
         log.info(cases.audit)
     if cases is not None or not shown.get("anonymous"):
@@ -123,12 +133,14 @@ def _refuse(given: Options, why: str) -> None:
 def _checked_cases(given: Options, *, is_study: bool = True) -> Any:
     """Load the data, once all that can be refused without it has been. Then start TensorFlow."""
     from tfp_uq.study.saving import check_destination
-    from tfp_uq.training.recipes import sort_settings
+    from tfp_uq.training.recipes import parse_option, sort_settings
 
-    given["options"] = dict(given.get("options", []), **_take(given, ("width",)))
+    given["options"] = dict(map(parse_option, given.get("options", [])), **_take(given, ("width",)))
     data, options = given.pop("data"), _take(given, _DATA)
     own = ("out", "model", "overwrite", "subgroups", "trials", "minutes", "objective", "folds")
-    sort_settings(given.get("model", "resnet18"), {name: value for name, value in given.items() if name not in own})
+    sort_settings(
+        given.get("model", "resnet18"), {name: value for name, value in given.items() if name not in own}
+    )
     if is_study:
         check_destination(Path(given["out"]), given.get("overwrite", False))
     cases = uq.data.load(data, **options)

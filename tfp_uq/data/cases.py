@@ -61,7 +61,9 @@ class Cases:
 
     def images(self, rows: Any = slice(None)) -> np.ndarray:
         """Float32 `[case, height, width, 3]`, 0 to 255."""
-        return self._source.read(np.atleast_1d(self.table.index.to_numpy()[rows]).tolist(), self.preprocessing)
+        return self._source.read(
+            np.atleast_1d(self.table.index.to_numpy()[rows]).tolist(), self.preprocessing
+        )
 
     def batches(
         self, batch_size: int = 64, *, shuffle: bool | None = None, augment: str | None = None, seed: int = 0
@@ -95,7 +97,9 @@ class Cases:
     def _check_classes(self) -> None:
         if len(np.unique(self.labels)) < 2:
             only = self.class_names[self.labels[0]]
-            raise InputError(f"{self._source.origin or 'The data'} has only one class, '{only}'. Training needs two or more.")
+            raise InputError(
+                f"{self._source.origin or 'The data'} has only one class, '{only}'. Training needs two or more."
+            )
 
     def _split_as(self, parts: np.ndarray) -> Split:
         whole = dataclasses.replace(
@@ -115,7 +119,11 @@ class Cases:
         low, high = spans[0].quantile(0.01, "lower"), spans[1].quantile(0.99, "higher")
         floor, ceiling = spans[2].min(), spans[3].max()
         fits = floor <= low and high <= ceiling and high - low > (ceiling - floor) / 2
-        return self.preprocessing if fits or low == high else dataclasses.replace(self.preprocessing, intensity=(low, high))
+        return (
+            self.preprocessing
+            if fits or low == high
+            else dataclasses.replace(self.preprocessing, intensity=(low, high))
+        )
 
     def _as_seen_by(self, preprocessing: Preprocessing, class_names: tuple[str, ...]) -> Cases:
         """With a trained model's rule and class order."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import struct
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".ima"}
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 _HEADER_BYTES = 132
+# EXIF orientations, by what undoes them, in this order.
+TRANSPOSED, MIRRORED, UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 # Pillow warns from 89 megapixels; `check_size` is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -77,7 +81,7 @@ def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:
         values = np.asarray(image)
     else:
         values = np.asarray(image.convert("RGBA" if image.mode in ("P", "PA") else "RGB"))
-    values = _upright(values, image.getexif().get(ExifTags.Base.Orientation))
+    values = _upright(values, _orientation(image))
 
     sample_format = max(tags.get(ExifTags.Base.SampleFormat, (1,)))
     if bits == 8 and sample_format == 2:
@@ -98,11 +102,21 @@ def _decode_deep_colour(file: Any, image: Any, frame: int) -> np.ndarray:
     return np.moveaxis(values, 0, -1) if image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2 else values
 
 
+def _orientation(image: Any) -> int | None:
+    """From EXIF alone, as browsers and the exported model read it. Pillow would also consult XMP."""
+    if image.format == "TIFF":  # Pillow drops the tag once it has turned a TIFF itself
+        return image.getexif().get(ExifTags.Base.Orientation)
+    exif = Image.Exif()
+    with contextlib.suppress(SyntaxError, struct.error):
+        exif.load(image.info.get("exif", b""))
+    return exif.get(ExifTags.Base.Orientation)
+
+
 def _upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
+    if orientation in TRANSPOSED:
         values = values.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
+    if orientation in MIRRORED:
         values = values[:, ::-1]
-    if orientation in (3, 4, 7, 8):
+    if orientation in UPSIDE_DOWN:
         values = values[::-1]
     return values

@@ -34,7 +34,9 @@ class Unlabelled:
             catalogues = [catalogue]
         else:
             catalogues = [_find(Path(path), class_names) for path in paths]
-        table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates("file", ignore_index=True)
+        table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates(
+            "file", ignore_index=True
+        )
         table = table.drop(columns="part", errors="ignore").astype(object).fillna("")
         if "label" in table:
             known = {same_form(name): at for at, name in enumerate(class_names)}
@@ -57,7 +59,9 @@ class Unlabelled:
 
         rows = self.table.index.tolist()
         for start in range(0, len(rows), length):
-            if images := [image for image in self.source.map(read, rows[start : start + length]) if image is not None]:
+            if images := [
+                image for image in self.source.map(read, rows[start : start + length]) if image is not None
+            ]:
                 yield np.stack(images)
 
     @property

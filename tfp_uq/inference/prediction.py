@@ -52,7 +52,9 @@ def predict(
     """
     if isinstance(images, Cases):
         chunks = prefetched(images._chunks(chunk_length(images.input_shape)))
-        return predict_chunks(model, chunks, len(images), draws, seed, familiarity, images.class_names, images._columns())
+        return predict_chunks(
+            model, chunks, len(images), draws, seed, familiarity, images.class_names, images._columns()
+        )
     if hasattr(images, "element_spec"):
         labels: list[np.ndarray] = []
         found = predict_chunks(model, _dataset_chunks(images, labels), None, draws, seed, familiarity)
@@ -60,11 +62,17 @@ def predict(
     array, given = images if isinstance(images, tuple) and len(images) == 2 else (images, None)
     array = np.asarray(array)
     if array.dtype.kind not in "biuf" or array.ndim < 2:
-        raise InputError(f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files.")
+        raise InputError(
+            f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files."
+        )
     if array.dtype.kind == "f" and _takes_pixels(model) and 0 < np.max(array, initial=0) <= 1:
-        warnings.warn("This model takes pixels from 0 to 255, but none is above 1.", InputWarning, stacklevel=2)
+        warnings.warn(
+            "This model takes pixels from 0 to 255, but none is above 1.", InputWarning, stacklevel=2
+        )
     if array.shape == tuple(input_shape_of(model) or ()):
-        raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
+        raise InputError(
+            f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`."
+        )
     length = chunk_length(array.shape[1:])
     chunks = (array[start : start + length] for start in range(0, len(array), length))
     return predict_chunks(model, chunks, len(array), draws, seed, familiarity, columns={"label": given})
@@ -149,7 +157,8 @@ def as_model_input(model: keras.Model, images: np.ndarray) -> np.ndarray:
         if wanted[0] and wanted[1] and images.shape[1:3] != wanted[:2] and images.shape[-1] == wanted[-1]:
             images = np.stack([resize(image, (wanted[0], wanted[1])) for image in images])
     fits = wanted is None or (
-        len(wanted) == images.ndim - 1 and all(side in (None, got) for side, got in zip(wanted, images.shape[1:], strict=True))
+        len(wanted) == images.ndim - 1
+        and all(side in (None, got) for side, got in zip(wanted, images.shape[1:], strict=True))
     )
     if not fits:
         raise InputError(f"The model takes inputs shaped {wanted}, not {images.shape[1:]}.")
@@ -163,7 +172,9 @@ def _checked_sampler(model: keras.Model, images: np.ndarray, draws: int, seed: i
     last = sampler.graph.steps[-1].operation
     squashing = (keras.activations.softmax, keras.activations.sigmoid)
     if isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashing:
-        raise InputError(f"Model '{model.name}' ends in probabilities. Remove that activation: logits are needed.")
+        raise InputError(
+            f"Model '{model.name}' ends in probabilities. Remove that activation: logits are needed."
+        )
     if not sampler.sources:
         warnings.warn(
             f"Model '{model.name}' has nothing stochastic: it gives one draw, and its epistemic uncertainty is "

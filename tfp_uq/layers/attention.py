@@ -39,7 +39,8 @@ class SwirlAttention(_KeepsShape):
     def build(self, input_shape: Shape) -> None:
         *grid, channels = input_shape
         self.scales = [
-            self._built(keras.layers.DepthwiseConv2D(size, padding="same"), input_shape) for size in _SWIRL_KERNELS
+            self._built(keras.layers.DepthwiseConv2D(size, padding="same"), input_shape)
+            for size in _SWIRL_KERNELS
         ]
         self.mix = self._built(convolution(channels, 1), (*grid, channels * len(_SWIRL_KERNELS)))
         self.norm = self._built(batch_norm(), input_shape)
@@ -56,7 +57,9 @@ class _Gated(_KeepsShape):
         self.excite = self._built(keras.layers.Dense(channels, "sigmoid"), (None, narrow))
 
     def _build_spatial_gate(self) -> None:
-        self.locate = self._built(keras.layers.Conv2D(1, 7, padding="same", activation="sigmoid"), (None, None, None, 2))
+        self.locate = self._built(
+            keras.layers.Conv2D(1, 7, padding="same", activation="sigmoid"), (None, None, None, 2)
+        )
 
     def _channel_gate(self, x: Tensor) -> Tensor:
         return self.excite(self.squeeze(ops.mean(x, axis=(1, 2))))[:, None, None, :]
@@ -114,12 +117,20 @@ class AttentionResidualBlock(_KeepsShape):
     """
 
     def __init__(
-        self, filters: int, strides: int = 1, *, swirl: str = "swirl", feedback: str = "feedback", **kwargs: Any
+        self,
+        filters: int,
+        strides: int = 1,
+        *,
+        swirl: str = "swirl",
+        feedback: str = "feedback",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         for name, value, plain in (("swirl", swirl, "spatial"), ("feedback", feedback, "channel")):
             if value not in (name, "convolution", plain):
-                raise ValueError(f"`{name}` must be '{name}', 'convolution' or '{plain}'. Received: {name}={value!r}")
+                raise ValueError(
+                    f"`{name}` must be '{name}', 'convolution' or '{plain}'. Received: {name}={value!r}"
+                )
         self.filters, self.strides, self.swirl, self.feedback = filters, strides, swirl, feedback
 
     def build(self, input_shape: Shape) -> None:

@@ -15,20 +15,24 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 @dataclasses.dataclass(frozen=True)
 class Prior:
-    """A scalar distribution shared by all of a layer's weights."""
+    """A scalar distribution shared by all of a layer's weights. `gain` multiplies the layer's default scale."""
 
     scale: float | None = None
     loc: float = dataclasses.field(default=0.0, kw_only=True)
+    gain: float = dataclasses.field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.scale is not None and not 0 < self.scale < math.inf:
-            raise ValueError(f"A prior's `scale` must be positive. Received: scale={self.scale}")
+        for name, value in (("scale", self.scale), ("gain", self.gain)):
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"A prior's `{name}` must be positive. Received: {name}={value}")
 
     def with_default_scale(self, stddev: float) -> Prior:
         """This prior, scaled to the given standard deviation if it was given no scale."""
         if self.scale is not None:
             return self
-        return dataclasses.replace(self, scale=stddev / dataclasses.replace(self, scale=1.0).stddev)
+        return dataclasses.replace(
+            self, scale=self.gain * stddev / dataclasses.replace(self, scale=1.0).stddev
+        )
 
     @property
     def stddev(self) -> float:

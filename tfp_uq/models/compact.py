@@ -36,14 +36,18 @@ def compact_cnn(
     other arguments are `bayesian_cnn`'s.
     """
     check_shapes(input_shape, num_classes)
-    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
+    posterior = posterior_options(
+        num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale
+    )
     pixels = keras.Input(tuple(input_shape), name="pixels")
     x = normalizer(normalization)(pixels)
     stride = -(-min(input_shape[:2]) // _LARGEST_GRID)
     for stage, filters in enumerate(_STAGES, start=1):
         x = keras.layers.MaxPooling2D(name=f"pool_{stage - 1}")(x) if stage > 1 else x
         for name in (f"{stage}a", f"{stage}b"):
-            x = convolution(max(round(filters * width), 2), 2 * stride + 1, stride, use_bias=False, name=f"conv_{name}")(x)
+            x = convolution(
+                max(round(filters * width), 2), 2 * stride + 1, stride, use_bias=False, name=f"conv_{name}"
+            )(x)
             x = keras.layers.ReLU(name=f"relu_{name}")(batch_norm(name=f"norm_{name}")(x))
             stride = 1
     x = keras.layers.GlobalAveragePooling2D(name="pool")(x)

@@ -47,7 +47,10 @@ def pretrained(
 
 
 def pretrained_trunk(
-    input_shape: Sequence[int], name: str, weights: PathLike | None = None, normalization: Normalization | None = None
+    input_shape: Sequence[int],
+    name: str,
+    weights: PathLike | None = None,
+    normalization: Normalization | None = None,
 ) -> keras.Model:
     backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")
@@ -73,12 +76,20 @@ def feature_head(
     deterministic: bool = False,
 ) -> keras.Model:
     prior = as_prior(prior).with_default_scale(prior_scale)
-    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
+    posterior = posterior_options(
+        num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale
+    )
     features = keras.Input(tuple(input_shape), name="features")
-    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(features)
-    head = keras.Model(features, classify(standard, num_classes, dropout, None if deterministic else posterior), name="head")
+    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(
+        features
+    )
+    head = keras.Model(
+        features, classify(standard, num_classes, dropout, None if deterministic else posterior), name="head"
+    )
     if deterministic:  # the prior's pull on the weights, so that the twin is a fair one
-        head.get_layer("logits").kernel.regularizer = keras.regularizers.L2(posterior["kl_weight"] / 2 / prior.stddev**2)
+        head.get_layer("logits").kernel.regularizer = keras.regularizers.L2(
+            posterior["kl_weight"] / 2 / prior.stddev**2
+        )
     return head
 
 

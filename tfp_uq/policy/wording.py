@@ -26,7 +26,9 @@ def describe(policy: Policy) -> dict[str, str]:
     """How each part of the policy was chosen, by topic."""
     goals = policy.goals
     if goals is None:
-        return {"Policy": "None was fitted here. Probabilities and decisions are as given, and nothing is promised."}
+        return {
+            "Policy": "None was fitted here. Probabilities and decisions are as given, and nothing is promised."
+        }
     lines = {"Temperature": f"{policy.temperature:.3g}, which minimises NLL on validation cases."}
     if policy.operating_point is not None and policy.roles.healthy is not None:
         why = (
@@ -35,7 +37,9 @@ def describe(policy: Policy) -> dict[str, str]:
             else f"which reaches {percent(goals.sensitivity)} sensitivity on validation cases"
         )
         positive = policy.class_names[1 - policy.roles.healthy]
-        lines["Operating point"] = f"Class '{positive}' is decided from a probability of {policy.operating_point:.3g}, {why}."
+        lines["Operating point"] = (
+            f"Class '{positive}' is decided from a probability of {policy.operating_point:.3g}, {why}."
+        )
     lines["Referral"] = _referral(policy)
     if promised := promise(policy):
         lines["Bound"] = promised
@@ -46,7 +50,7 @@ def describe(policy: Policy) -> dict[str, str]:
         )
     if policy.set_floors is not None:
         lines["Prediction sets"] = (
-            f"Conformal, from calibration cases: they hold the true class for {percent(goals.coverage)} of "
+            f"Conformal, from calibration cases: they hold the true class for at least {percent(goals.coverage)} of "
             f"{'the images of each class' if goals.per_class_sets else 'images'} on average. The unit is the image; "
             "where patients have several, images are pooled over patients and the rate is approximate."
         )

@@ -14,14 +14,17 @@ _MARK = b'<meta name="generator" content="tfp-uq'
 _FIGURE_LIST = ".figures"
 
 
-def check_folder(out: Path, names: Iterable[str]) -> None:
-    """Refuse, before any work, to replace files that an earlier page did not write."""
+def check_folder(out: Path, names: Iterable[str], title: str = "Uncertainty report") -> None:
+    """Refuse, before any work, to replace files that an earlier page of this title did not write."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
-    if (out / PAGE).is_file() and _MARK in (out / PAGE).read_bytes()[:1000]:
+    head = (out / PAGE).read_bytes()[:1000] if (out / PAGE).is_file() else b""
+    if _MARK in head and f"<title>{title}<".encode() in head:
         return
     if taken := [name for name in (PAGE, *names) if (out / name).exists()]:
-        raise InputError(f"{out} already holds {listing(taken)}, which this would replace. Choose another folder.")
+        raise InputError(
+            f"{out} already holds {listing(taken)}, which this would replace. Choose another folder."
+        )
 
 
 @contextlib.contextmanager
@@ -45,4 +48,5 @@ def move_in(stage: Path, out: Path) -> None:
         (out / "figures" / Path(name).name).unlink(missing_ok=True)
     for path in sorted(stage.rglob("*"), key=lambda path: path.name != PAGE):
         if path.is_file():
+            (out / path.relative_to(stage)).parent.mkdir(exist_ok=True)
             path.replace(out / path.relative_to(stage))

@@ -80,7 +80,9 @@ def plates(sections: Sections) -> list[Plate]:
     return [block for blocks in sections.values() for block in blocks if isinstance(block, Plate)]
 
 
-def render(title: str, summary: Iterable[str], warnings: Iterable[str], sections: Sections, *, whole: bool = True) -> str:
+def render(
+    title: str, summary: Iterable[str], warnings: Iterable[str], sections: Sections, *, whole: bool = True
+) -> str:
     """The page or, for a notebook, only its content."""
     return _TEMPLATES.get_template("page.html" if whole else "content.html").render(
         title=title,

@@ -19,18 +19,22 @@ from tfp_uq.report.page import METRICS, Block, Sections, Slider, Table, interval
 _JOBS = {
     "train": "fits weights",
     "validation": "makes every choice",
-    "calibration": "sets the bound and the sets",
+    "calibration": "sets the bound",
     "test": "is only reported",
 }
 _MOST_ROWS = 300
 _BY_GROUP = ("accuracy", "sensitivity", "specificity", "auc", "kept", "kept_error")
 
 
-def sections(raw: Predictions, cases: Decisions, policy: Policy, findings: Findings, evidence: Evidence) -> Sections:
+def sections(
+    raw: Predictions, cases: Decisions, policy: Policy, findings: Findings, evidence: Evidence
+) -> Sections:
     found: dict[str, list[Any]] = {
         "Data": [_flow(evidence.flow), *_audit(evidence.audit)],
         "Methods": [Table((), [*evidence.facts.items(), *describe(policy).items()])],
-        "Search": [model_figures.search(evidence.trials), _trials(evidence.trials)] if evidence.trials else [],
+        "Search": [model_figures.search(evidence.trials), _trials(evidence.trials)]
+        if evidence.trials
+        else [],
         "Training": [
             model_figures.training(evidence.history),
             model_figures.posterior(evidence.posteriors, evidence.trace) if evidence.posteriors else None,
@@ -58,7 +62,7 @@ def _flow(flow: dict[str, dict[str, Any]]) -> Table | None:
             f"{part.capitalize()}" + (f" ({_JOBS[part]})" if part in _JOBS else ""),
             f"{counts['images']:,}",
             f"{counts['patients']:,}" if counts["patients"] else "unknown",
-            ", ".join(f"{name}: {count:,}" for name, count in counts["classes"].items()),
+            ", ".join(f"{name}:\u00a0{count:,}" for name, count in counts["classes"].items()),
         ]
         for part, counts in flow.items()
     ]
@@ -76,7 +80,11 @@ def _audit(audit: dict[str, Any] | None) -> list[Block]:
         f"exact copies, {audit['conflicting_groups']:,} of them with conflicting labels. {' '.join(audit['notes'])}"
     ]
     skipped = [(entry["file"], entry["reason"]) for entry in audit["skipped"]]
-    conflicts = [(", ".join(group["files"]), ", ".join(group["labels"])) for group in audit["copies"] if group["conflicting"]]
+    conflicts = [
+        (", ".join(group["files"]), ", ".join(group["labels"]))
+        for group in audit["copies"]
+        if group["conflicting"]
+    ]
     for title, header, rows in (
         ("Skipped files", ("File", "Reason"), skipped),
         ("Copies with conflicting labels", ("Files", "Labels"), conflicts),
@@ -94,10 +102,17 @@ def _trials(trials: list[dict[str, Any]]) -> Table:
         return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
 
     rows = [
-        [trial["trial"], trial["status"], cell(trial["score"]), *(cell(trial["settings"].get(name)) for name in names)]
+        [
+            trial["trial"],
+            trial["status"],
+            cell(trial["score"]),
+            *(cell(trial["settings"].get(name)) for name in names),
+        ]
         for trial in trials
     ]
-    return Table(["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows)
+    return Table(
+        ["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows
+    )
 
 
 def _metrics(cases: Decisions, findings: Findings) -> Table:
@@ -115,13 +130,20 @@ def _metrics(cases: Decisions, findings: Findings) -> Table:
 
 def _classes(classes: pd.DataFrame) -> Table:
     names = list(classes.columns[1:])
-    rows = [[name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)] for name, row in classes.iterrows()]
+    rows = [
+        [name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)]
+        for name, row in classes.iterrows()
+    ]
     return Table(["True class", "Images", *(METRICS[name][0] for name in names)], rows)
 
 
 def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Block]:
     rows = [
-        [score_phrase(name).capitalize() + (" (the policy's)" if name == policy.score else ""), f"{aurc:.4f}", f"{augrc:.4f}"]
+        [
+            score_phrase(name).capitalize() + (" (the policy's)" if name == policy.score else ""),
+            f"{aurc:.4f}",
+            f"{augrc:.4f}",
+        ]
         for name, (aurc, augrc) in findings.selective.iterrows()
     ]
     start = 0.8 if cases.refer is None or cases.refer.all() else float(1 - cases.refer.mean())
@@ -129,7 +151,11 @@ def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Bloc
         Slider(referral_figures.slider_data(cases, policy.score), start),
         referral_figures.referral(cases),
         referral_figures.risk_coverage(cases),
-        Table(("Score", "AURC", "AUGRC"), rows, "Lower is better. One minus the top probability is the plain baseline."),
+        Table(
+            ("Score", "AURC", "AUGRC"),
+            rows,
+            "Lower is better. One minus the top probability is the plain baseline.",
+        ),
     ]
 
 
@@ -138,10 +164,16 @@ def _patients(table: pd.DataFrame | None) -> list[Block]:
         return []
     names = list(table.columns[1:])
     worst = table.sort_values("accuracy", kind="stable").head(_MOST_ROWS)
-    rows = [[patient, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names)] for patient, row in worst.iterrows()]
+    rows = [
+        [patient, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names)]
+        for patient, row in worst.iterrows()
+    ]
     rest = f" (the first {_MOST_ROWS}; metrics.json has all)" if len(table) > _MOST_ROWS else ""
     header = ["Patient", "Images", *(METRICS[name][0] for name in names)]
-    return [referral_figures.patients(table), Table(header, rows, "Each patient, least accurate first" + rest, folded=True)]
+    return [
+        referral_figures.patients(table),
+        Table(header, rows, "Each patient, least accurate first" + rest, folded=True),
+    ]
 
 
 def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]]) -> Table:
@@ -151,8 +183,13 @@ def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]]) -> Table
         value, low, high = scores.loc[name]
         return number(name, value) + ("" if np.isnan(low) else f" ({interval(name, low, high)})")
 
-    rows = [[value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)] for value, (count, scores) in groups.items()]
-    return Table([column, "Images", *(METRICS[name][0] for name in names)], rows, f"By {column}, with 95% intervals.")
+    rows = [
+        [value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)]
+        for value, (count, scores) in groups.items()
+    ]
+    return Table(
+        [column, "Images", *(METRICS[name][0] for name in names)], rows, f"By {column}, with 95% intervals."
+    )
 
 
 def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
@@ -160,9 +197,19 @@ def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
     names = [name for name in ("accuracy", "kept", "kept_error", "unfamiliar") if name in table]
     spreads = [name for name in ("aleatoric", "epistemic") if table[name].notna().any()]
     rows = [
-        [change, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names), *(f"{row[name]:.4f}" for name in spreads)]
+        [
+            change,
+            f"{row.cases:,.0f}",
+            *(number(name, row[name]) for name in names),
+            *(f"{row[name]:.4f}" for name in spreads),
+        ]
         for change, row in table.iterrows()
     ]
-    header = ["Change", "Images", *(METRICS[name][0] for name in names), *(f"Mean {name}" for name in spreads)]
+    header = [
+        "Change",
+        "Images",
+        *(METRICS[name][0] for name in names),
+        *(f"Mean {name}" for name in spreads),
+    ]
     caption = "A sample of these cases after each change, and inputs with no content. Nothing was fitted to any of them."
     return Table(header, rows, caption)

@@ -15,8 +15,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#444444")
+# The first six are Okabe and Ito's, which stay apart under colour blindness.
+COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#7A5195",
+    "#444444",
+    "#999933",
+    "#882255",
+)
 BLUE, RED, GREEN = COLOURS[:3]
 GREY = "#888888"
 
@@ -63,7 +74,9 @@ def styled() -> Iterator[None]:
         yield
 
 
-def panels(columns: int, rows: int = 1, *, height: float = 3.1, width: float = 9.0, **options: Any) -> tuple[Figure, Any]:
+def panels(
+    columns: int, rows: int = 1, *, height: float = 3.1, width: float = 9.0, **options: Any
+) -> tuple[Figure, Any]:
     figure = Figure((width, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 

@@ -42,7 +42,9 @@ class Report:
     _sections: page.Sections
 
     def __repr__(self) -> str:
-        return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"])
+        return "\n".join(
+            [*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"]
+        )
 
     def _repr_html_(self) -> str:
         shown = {
@@ -88,7 +90,9 @@ def compose(
     check_folder(out, FILES)
     subgroups = subgroup_columns(list(raw.columns), subgroups)
     if evidence.audit is not None:
-        evidence = dataclasses.replace(evidence, audit={"skipped_count": len(evidence.audit["skipped"]), **evidence.audit})
+        evidence = dataclasses.replace(
+            evidence, audit={"skipped_count": len(evidence.audit["skipped"]), **evidence.audit}
+        )
     if anonymous:
         cases, evidence = _anonymised(cases, evidence, subgroups)
     findings = Findings.of(raw, cases, policy, subgroups, evidence)
@@ -114,10 +118,15 @@ def compose(
                 **findings.to_dict(),
                 "confusion_matrix": evaluation.confusion_matrix(cases).to_numpy(),
                 "policy": policy.to_dict(),
-                **{name: getattr(evidence, name) for name in ("facts", "flow", "audit", "history", "posteriors", "trials")},
+                **{
+                    name: getattr(evidence, name)
+                    for name in ("facts", "flow", "audit", "history", "posteriors", "trials")
+                },
             },
         )
-        (stage / PAGE).write_text(page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace")
+        (stage / PAGE).write_text(
+            page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace"
+        )
     return Report(out / PAGE, sentences, warnings, findings.scores, content)
 
 
@@ -128,10 +137,15 @@ def _anonymised(cases: Decisions, evidence: Evidence, subgroups: Sequence[str]) 
     columns = {name: known[name] for name in ("label", *subgroups)}
     columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
     if "patient" in known:
-        columns["patient"] = [f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]]
+        columns["patient"] = [
+            f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]
+        ]
     audit = evidence.audit and {**evidence.audit, "skipped": [], "copies": [], "leaks": {}, "notes": []}
     # A warning gives identifiers only in a list after " were merged".
-    warnings = [text.split(" were merged")[0] + " were merged." if " were merged" in text else text for text in evidence.warnings]
+    warnings = [
+        text.split(" were merged")[0] + " were merged." if " were merged" in text else text
+        for text in evidence.warnings
+    ]
     return (
         dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns)),
         dataclasses.replace(evidence, audit=audit, warnings=warnings, images=None, maps=None),

@@ -23,7 +23,9 @@ def read_record(folder: Path) -> dict[str, Any]:
     if not (folder / RECORD).is_file():
         if (folder / UNFINISHED).is_dir():
             raise InputError(f"{folder} is an unfinished study. Run the same command again to finish it.")
-        raise InputError(f"{folder}: " + (f"not a study, as it has no {RECORD}." if folder.exists() else "no such study."))
+        raise InputError(
+            f"{folder}: " + (f"not a study, as it has no {RECORD}." if folder.exists() else "no such study.")
+        )
     try:
         record = json.loads((folder / RECORD).read_bytes())
         newer = record["format_version"] > FORMAT_VERSION
@@ -51,7 +53,10 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 
 def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
     """As arrays that load without pickle."""
-    columns = {name: values.astype(str) if values.dtype == object else values for name, values in predictions.columns.items()}
+    columns = {
+        name: values.astype(str) if values.dtype == object else values
+        for name, values in predictions.columns.items()
+    }
     return {
         f"{prefix}/logits": predictions.logits,
         **{f"{prefix}/columns/{name}": values for name, values in columns.items()},
@@ -61,7 +66,10 @@ def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
 
 def unpacked(prefix: str, arrays: Mapping[str, np.ndarray], class_names: Sequence[str]) -> Predictions:
     columns, scores = (under(f"{prefix}/{kind}/", arrays) for kind in ("columns", "scores"))
-    columns = {name: values.astype(object) if values.dtype.kind == "U" else values for name, values in columns.items()}
+    columns = {
+        name: values.astype(object) if values.dtype.kind == "U" else values
+        for name, values in columns.items()
+    }
     return Predictions(arrays[f"{prefix}/logits"], class_names, columns, scores)
 
 

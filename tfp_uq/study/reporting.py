@@ -27,15 +27,27 @@ def report_test_part(
 ) -> Report:
     predictions, record = study.predictions("test"), study._record
     images = images or _stored_images(study, predictions)
-    absent = [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
-    shifts = {name: files.unpacked(f"shift_{at}", study._arrays, study.class_names) for at, name in enumerate(record["shifts"])}
-    evidence = dataclasses.replace(
-        _evidence(study, images), audit=record["audit"], warnings=record["audit"]["warnings"] + absent, shifts=shifts
+    absent = (
+        [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
     )
-    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
+    shifts = {
+        name: files.unpacked(f"shift_{at}", study._arrays, study.class_names)
+        for at, name in enumerate(record["shifts"])
+    }
+    evidence = dataclasses.replace(
+        _evidence(study, images),
+        audit=record["audit"],
+        warnings=record["audit"]["warnings"] + absent,
+        shifts=shifts,
+    )
+    return compose(
+        predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous
+    )
 
 
-def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool) -> Report:
+def report_outside_set(
+    study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool
+) -> Report:
     from tfp_uq.inference.assessment import knowing_it_may_be_plain
     from tfp_uq.inference.probes import shifted_predictions
 
@@ -47,12 +59,17 @@ def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequenc
     evidence = dataclasses.replace(
         evidence,
         cases_are="outside",
-        flow={**{part: counts for part, counts in evidence.flow.items() if part != "test"}, "outside set": cases._counts()},
+        flow={
+            **{part: counts for part, counts in evidence.flow.items() if part != "test"},
+            "outside set": cases._counts(),
+        },
         audit=dataclasses.asdict(cases.audit),
         warnings=_overlap(study, cases) + [text for text in cases.audit.warnings if "split" not in text],
         shifts=shifts,
     )
-    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
+    return compose(
+        predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous
+    )
 
 
 def _evidence(study: Study, images: Images | None) -> Evidence:
@@ -61,7 +78,9 @@ def _evidence(study: Study, images: Images | None) -> Evidence:
 
         return gallery_maps(study.model, images(rows), classes, study.draws, study.seed) if images else None
 
-    stored = {name: study._record[name] for name in ("facts", "flow", "history", "trace", "posteriors", "trials")}
+    stored = {
+        name: study._record[name] for name in ("facts", "flow", "history", "trace", "posteriors", "trials")
+    }
     return Evidence(**stored, images=images, maps=maps)
 
 

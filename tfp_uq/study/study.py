@@ -68,7 +68,11 @@ class Study:
         try:
             return keras.saving.load_model(self.path / files.MODEL, compile=False)
         except (TypeError, ValueError, ImportError, OSError, zipfile.BadZipFile) as error:
-            advice = "It needs KerasHub: install the `backbones` extra." if "keras_hub" in str(error) else str(error)[:300]
+            advice = (
+                "It needs KerasHub: install the `backbones` extra."
+                if "keras_hub" in str(error)
+                else str(error)[:300]
+            )
             raise InputError(f"{self.path / files.MODEL} cannot be loaded. {advice}") from error
 
     @functools.cached_property
@@ -88,7 +92,11 @@ class Study:
 
     def load_data(self, data: Any, labels: Any = None, **options: Any) -> Cases:
         """`data.load` with this study's classes, size and intensity rule."""
-        stored = {"size": self.preprocessing.size, "intensity": self.preprocessing.intensity, "frame": self.preprocessing.frame}
+        stored = {
+            "size": self.preprocessing.size,
+            "intensity": self.preprocessing.intensity,
+            "frame": self.preprocessing.frame,
+        }
         return load(data, labels, **{"class_names": self.class_names, "augment": "none", **stored, **options})
 
     def predict(self, images: Any) -> Predictions:
@@ -112,7 +120,9 @@ class Study:
         elif not hasattr(images, "element_spec"):
             array = as_images(images)
             if array.ndim == 3 and array.shape[-1] in (1, 3):
-                raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
+                raise InputError(
+                    f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`."
+                )
             rows = range(len(array))
             images = ImageSource(list(map(str, rows)), array=array).read(list(rows), self.preprocessing)
         raw = predict(self.model, images, draws=self.draws, seed=self.seed, familiarity=self.familiarity)
@@ -129,11 +139,19 @@ class Study:
         chunks = prefetched(found.chunks(self.preprocessing, chunk_length(self.preprocessing.size)))
         try:
             predictions = predict_chunks(
-                self.model, chunks, len(found.table), self.draws, self.seed, self.familiarity, self.class_names
+                self.model,
+                chunks,
+                len(found.table),
+                self.draws,
+                self.seed,
+                self.familiarity,
+                self.class_names,
             )
         except NoImages:
             return None
-        return predictions.with_columns(**{name: column.to_numpy() for name, column in found.readable.items()})
+        return predictions.with_columns(
+            **{name: column.to_numpy() for name, column in found.readable.items()}
+        )
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
@@ -143,7 +161,9 @@ class Study:
         from tfp_uq.policy.fitting import fit_policy
 
         parts = map(self.predictions, ("validation", "calibration", "train"))
-        self.policy = fit_policy(next(parts), next(parts), next(parts), (self.policy.goals or Goals()).updated(**goals))
+        self.policy = fit_policy(
+            next(parts), next(parts), next(parts), (self.policy.goals or Goals()).updated(**goals)
+        )
         self._record["policy"] = self.policy.to_dict()
         if (self.path / files.REPORT).is_dir():
             self.report(self.path / files.REPORT, subgroups=self._record["subgroups"])
@@ -159,7 +179,9 @@ class Study:
         if data is None:
             return report_test_part(self, Path(out), subgroups, anonymous)
         cases = data if isinstance(data, Cases) else self.load_data(data)
-        return report_outside_set(self, cases._as_seen_by(self.preprocessing, self.class_names), Path(out), subgroups, anonymous)
+        return report_outside_set(
+            self, cases._as_seen_by(self.preprocessing, self.class_names), Path(out), subgroups, anonymous
+        )
 
     def __repr__(self) -> str:
         return f"Study('{self.path}', {self._record['recipe']['model']}, classes {list(self.class_names)})"

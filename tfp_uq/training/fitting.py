@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -28,7 +29,9 @@ class Trained:
 
 
 def load_trunk(recipe: Recipe, cases: Cases) -> keras.Model:
-    trunk = pretrained_trunk(cases.input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
+    trunk = pretrained_trunk(
+        cases.input_shape, recipe.model, recipe.weights, recipe.options.get("normalization")
+    )
     trunk.trainable = False
     return trunk
 
@@ -41,26 +44,36 @@ def standardised_head(head: keras.Model, training_features: np.ndarray) -> keras
     return head
 
 
-def train_model(recipe: Recipe, split: Split, work: Path, devices: Devices, frozen: FrozenFeatures | None) -> Trained:
-    train, classes = split.train, len(split.train.class_names)
+def prepare(
+    recipe: Recipe, train: Cases, validation: Cases, frozen: FrozenFeatures | None
+) -> tuple[Callable[[], keras.Model], Recipe, Examples]:
+    """The first arguments of `fit`. Over frozen features, only the head is trained."""
+    classes = len(train.class_names)
     if frozen is None:
-        examples = Examples(train.images, train.labels, train.augment, split.validation)
-    else:
-        features = frozen.of(train)
-        examples = Examples(features.__getitem__, train.labels, "none", (frozen.of(split.validation), split.validation.labels))
+        examples = Examples(train.images, train.labels, train.augment, validation)
+        return lambda: build(recipe, train.input_shape, classes, len(train)), recipe, examples
+    features = frozen.of(train)
+    examples = Examples(
+        features.__getitem__, train.labels, "none", (frozen.of(validation), validation.labels)
+    )
+    return (
+        lambda: standardised_head(build(recipe, features.shape[1:], classes, len(train)), features),
+        recipe,
+        examples,
+    )
 
-    def untrained() -> keras.Model:
-        if frozen is None:
-            return build(recipe, train.input_shape, classes, len(train))
-        return standardised_head(build(recipe, features.shape[1:], classes, len(train)), features)
 
+def train_model(
+    recipe: Recipe, split: Split, work: Path, devices: Devices, frozen: FrozenFeatures | None
+) -> Trained:
+    prepared = prepare(recipe, split.train, split.validation, frozen)
     count = recipe.members if recipe.posterior == "ensemble" else 1
     members = []
     for number in range(count):
         if count > 1:
             log.info(f"Member {number + 1} of {count}")
         seed = (recipe.seed + 7919 * number) % 2**31
-        members.append(fit(untrained, recipe, examples, work / f"checkpoint_{number}.npz", devices, seed))
+        members.append(fit(*prepared, work / f"checkpoint_{number}.npz", devices, seed))
     model = members[0][0] if count == 1 else models.ensemble([member for member, _ in members])
     return Trained(model if frozen is None else joined(frozen.trunk, model), members[0][1])
 

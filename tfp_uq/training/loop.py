@@ -48,9 +48,18 @@ class Progress:
 
 
 def fit(
-    build: Callable[[], keras.Model], recipe: Recipe, examples: Examples, checkpoint: Path, devices: Devices, seed: int
+    build: Callable[[], keras.Model],
+    recipe: Recipe,
+    examples: Examples,
+    checkpoint: Path | None,
+    devices: Devices,
+    seed: int,
+    gives_up: Callable[[list[dict[str, float]]], bool] | None = None,
 ) -> tuple[keras.Model, Progress]:
-    """A plain float32 model at its epoch of lowest validation NLL. Only the chief's is meaningful."""
+    """A plain float32 model at its epoch of lowest validation NLL. Only the chief's is meaningful.
+
+    `gives_up` sees the history after each epoch, in place of the log. It is for a single machine.
+    """
     schedule = recipe.schedule(len(examples.labels))
     epoch = 0
 
@@ -70,11 +79,15 @@ def fit(
         )
         return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
 
-    steps = math.ceil(len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas))
+    steps = math.ceil(
+        len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas)
+    )
     keras.utils.set_random_seed(seed)
     with devices.strategy.scope(), _dtype_policy(recipe.precision):
         model = build()
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(schedule.learning_rate, steps * schedule.epochs))
+        optimizer = keras.optimizers.Adam(
+            keras.optimizers.schedules.CosineDecay(schedule.learning_rate, steps * schedule.epochs)
+        )
         if recipe.precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(model.trainable_variables)
@@ -103,15 +116,21 @@ def fit(
             trace.on_epoch_end(epoch)
             progress.history.append(logs | {"seconds": time.monotonic() - started})
             best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
-            with staged(checkpoint) as partial:
-                np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
-            log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
+            if checkpoint is not None:
+                with staged(checkpoint) as partial:
+                    np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
+            if gives_up is None:
+                log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
+            elif gives_up(progress.history):
+                break
         epoch += 1
     plain.set_weights(best)
     return plain, progress
 
 
-def _make_step(model: keras.Model, optimizer: Any, class_weights: np.ndarray, devices: Devices) -> Callable[..., Any]:
+def _make_step(
+    model: keras.Model, optimizer: Any, class_weights: np.ndarray, devices: Devices
+) -> Callable[..., Any]:
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
     def on_replica(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -119,7 +138,9 @@ def _make_step(model: keras.Model, optimizer: Any, class_weights: np.ndarray, de
             logits = tf.cast(model(images, training=True), tf.float32)
             kl = tf.add_n([0.0, *(tf.cast(loss, tf.float32) for loss in model.losses)])
             # Weighting a class multiplies its odds. Doing so inside the loss leaves the logits calibrated.
-            weighted = tf.gather(class_weights, labels) * cross_entropy(labels, logits + np.log(class_weights))
+            weighted = tf.gather(class_weights, labels) * cross_entropy(
+                labels, logits + np.log(class_weights)
+            )
             loss = tf.reduce_mean(weighted) + kl
             scaled = optimizer.scale_loss(loss / devices.replicas)  # gradients are summed over replicas
         optimizer.apply(tape.gradient(scaled, model.trainable_variables), model.trainable_variables)
@@ -145,10 +166,12 @@ def _run_epoch(step: Callable[..., Any], batches: Iterator[Any], steps: int, tit
     return dict(zip(("loss", "nll", "kl", "accuracy"), (totals[1:] / totals[0]).tolist(), strict=True))
 
 
-def _resume(checkpoint: Path, state: list[Any], weights: int, devices: Devices) -> tuple[Progress, list[np.ndarray], int]:
+def _resume(
+    checkpoint: Path | None, state: list[Any], weights: int, devices: Devices
+) -> tuple[Progress, list[np.ndarray], int]:
     values = [variable.numpy() for variable in state]
     progress, best = Progress(), values[:weights]
-    if devices.is_chief and checkpoint.exists():
+    if devices.is_chief and checkpoint is not None and checkpoint.exists():
         with np.load(checkpoint) as stored:
             arrays = [stored[f"arr_{at}"] for at in range(len(stored) - 1)]
             values, best = arrays[: len(state)], arrays[len(state) :]
@@ -162,8 +185,12 @@ def _resume(checkpoint: Path, state: list[Any], weights: int, devices: Devices) 
 
 def _reseed(model: keras.Model, seed: int, epoch: int) -> None:
     """Noise that follows from the epoch alone, so that a resumed run equals an unbroken one."""
-    generators = [layer.seed_generator for layer in find_layers(model, keras.Layer) if hasattr(layer, "seed_generator")]
-    for generator, start in zip(generators, np.random.default_rng([seed, epoch]).integers(2**30, size=len(generators)), strict=True):
+    generators = [
+        layer.seed_generator for layer in find_layers(model, keras.Layer) if hasattr(layer, "seed_generator")
+    ]
+    for generator, start in zip(
+        generators, np.random.default_rng([seed, epoch]).integers(2**30, size=len(generators)), strict=True
+    ):
         generator.state.assign(np.array([start, 0], generator.state.dtype))
 
 
@@ -173,7 +200,9 @@ def _class_weights(labels: np.ndarray, model: keras.Model, recipe: Recipe) -> np
 
 
 def _pieces(batch: tuple[tf.Tensor, ...], count: int) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch))
+    return tf.data.Dataset.from_tensor_slices(
+        tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch)
+    )
 
 
 @contextlib.contextmanager

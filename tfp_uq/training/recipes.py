@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 import math
 from typing import Any, NamedTuple
 
@@ -64,15 +66,25 @@ class Recipe:
             object.__setattr__(self, "model", spelled)
         for name, choices in (("posterior", POSTERIORS), ("precision", PRECISIONS)):
             if getattr(self, name) not in choices:
-                raise InputError(f"--{name} must be one of {', '.join(choices)}, not '{getattr(self, name)}'.")
-        limits = {"epochs": (1, 10**5), "batch_size": (1, 10**6), "members": (2, 100), "draws": (2, 10**4), "seed": (0, 2**31 - 1)}
+                raise InputError(
+                    f"--{name} must be one of {', '.join(choices)}, not '{getattr(self, name)}'."
+                )
+        limits = {
+            "epochs": (1, 10**5),
+            "batch_size": (1, 10**6),
+            "members": (2, 100),
+            "draws": (2, 10**4),
+            "seed": (0, 2**31 - 1),
+        }
         for name, (low, high) in limits.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InputError(f"--{name.replace('_', '-')} must be from {low} to {high:,}, not {value}.")
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be positive, not {self.learning_rate}.")
         if (self.fine_tune or self.weights) and not self.is_backbone:
-            raise InputError(f"--fine-tune and --weights are for pretrained backbones, which '{self.model}' is not.")
+            raise InputError(
+                f"--fine-tune and --weights are for pretrained backbones, which '{self.model}' is not."
+            )
         if self.posterior == ("ensemble" if self.is_saved_model else "last-layer"):
             raise InputError(f"--posterior {self.posterior} does not apply to '{self.model}'.")
 
@@ -93,7 +105,9 @@ class Recipe:
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
         if usual is not _FINE_TUNED:  # a small data set needs more passes for its posterior to move
-            epochs = min(max(epochs, math.ceil(_LEAST_STEPS / math.ceil(examples / batch_size))), _MOST_EPOCHS)
+            epochs = min(
+                max(epochs, math.ceil(_LEAST_STEPS / math.ceil(examples / batch_size))), _MOST_EPOCHS
+            )
         return Schedule(self.learning_rate or usual.learning_rate, batch_size, self.epochs or epochs)
 
 
@@ -107,8 +121,38 @@ def sort_settings(model: str, settings: dict[str, Any]) -> tuple[Recipe, Goals]:
     )
 
 
+def parse_model(text: str, shared: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A name such as `bucan:dropout:width=0.25` as the bare name and its settings."""
+    settings = {**shared, "options": dict(shared.get("options", {}))}
+    while True:
+        name, colon, last = text.rpartition(":")
+        if colon and last in POSTERIORS:
+            settings["posterior"] = last
+        elif colon and last == "fine-tune":
+            settings["fine_tune"] = True
+        elif colon and "=" in last:
+            key, value = parse_option(last)
+            (settings if key in Recipe.__dataclass_fields__ else settings["options"])[key] = value
+        else:
+            return text, settings
+        text = name
+
+
+def parse_option(text: str) -> tuple[str, Any]:
+    """`NAME=VALUE`, with the value as JSON if it is that."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"An option must be NAME=VALUE, not '{text}'.")
+    with contextlib.suppress(ValueError):
+        value = json.loads(value.lower() if value in ("True", "False") else value)
+    return name.replace("-", "_"), value
+
+
 def best_model(size: tuple[int, int], examples: int) -> tuple[str, str]:
     """The model to train when none is named, and why. docs/results.md has the measurements."""
     if min(size) >= 96:
         return "dinov2-small", "on large images its frozen features were the most accurate that we measured"
-    return "compact-cnn", "on small images it was the most accurate that we measured, and its draws are nearly free"
+    return (
+        "compact-cnn",
+        "on small images it was the most accurate that we measured, and its draws are nearly free",
+    )

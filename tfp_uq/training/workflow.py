@@ -47,7 +47,11 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share with the run that it continues."""
         train = self.split.train
-        data = {"data": data_fingerprint(*self.split), "classes": train.class_names, "augmentation": train.augment}
+        data = {
+            "data": data_fingerprint(*self.split),
+            "classes": train.class_names,
+            "augmentation": train.augment,
+        }
         return {**dataclasses.asdict(self.recipe), **dataclasses.asdict(train.preprocessing), **data}
 
     def features(self, work: Path | None) -> FrozenFeatures | None:
@@ -80,7 +84,11 @@ def train(
     """
     devices, out = visible_devices() if strategy is None else Devices(strategy), Path(out)
     plan = make_plan(data, out if devices.is_chief else None, model, subgroups, overwrite, settings)
-    with unfinished_work(out, plan.settings(), overwrite) if devices.is_chief else contextlib.nullcontext(out) as work:
+    with (
+        unfinished_work(out, plan.settings(), overwrite)
+        if devices.is_chief
+        else contextlib.nullcontext(out) as work
+    ):
         if devices.is_chief:
             finish(plan, out, work, devices, plan.features(work))
         elif plan.trunk is None:
@@ -90,15 +98,25 @@ def train(
 
 
 def make_plan(
-    data: Any, out: Path | None, model: str | None, subgroups: Sequence[str], overwrite: bool, settings: dict[str, Any]
+    data: Any,
+    out: Path | None,
+    model: str | None,
+    subgroups: Sequence[str],
+    overwrite: bool,
+    settings: dict[str, Any],
 ) -> Plan:
     cases = data if isinstance(data, Cases | Split) else load(data)
     split = cases if isinstance(cases, Split) else cases.split(settings.get("seed", 0))
     if out is not None:
-        check_destination(out, overwrite, split.train._source.root if split.train._source.root != Path() else None)
+        check_destination(
+            out, overwrite, split.train._source.root if split.train._source.root != Path() else None
+        )
     for name, part in split._asdict().items():
         counts = part._counts()
-        log.info(f"{name.capitalize():<12}{len(part):>8,} images" + (f" of {counts['patients']:,} patients" if counts["patients"] else ""))
+        log.info(
+            f"{name.capitalize():<12}{len(part):>8,} images"
+            + (f" of {counts['patients']:,} patients" if counts["patients"] else "")
+        )
 
     name, why = (model, None) if model else best_model(split.train.preprocessing.size, len(split.train))
     recipe, goals = sort_settings(name, settings)
@@ -116,21 +134,33 @@ def make_plan(
         trunk, why = None, f"it is the best offline model, and {name} could not be loaded"
         recipe = dataclasses.replace(recipe, model=_OFFLINE_MODEL)
     if not recipe.is_backbone or trunk is not None:  # a bad option should fail before any file is written
-        build(recipe, split.train.input_shape if trunk is None else trunk.output_shape[1:], len(split.train.class_names), 1)
+        build(
+            recipe,
+            split.train.input_shape if trunk is None else trunk.output_shape[1:],
+            len(split.train.class_names),
+            1,
+        )
     if why:
         log.info(f"Model: {recipe.model}, because {why}. --model chooses another.")
     return Plan(split, recipe, goals, columns, why, trunk)
 
 
 def finish(
-    plan: Plan, out: Path, work: Path, devices: Devices, frozen: FrozenFeatures | None, trials: Sequence[Any] = ()
+    plan: Plan,
+    out: Path,
+    work: Path,
+    devices: Devices,
+    frozen: FrozenFeatures | None,
+    trials: Sequence[Any] = (),
 ) -> None:
     recipe, split = plan.recipe, plan.split
     # A head on cached features trains in seconds, and faster alone.
     trained = train_model(recipe, split, work, devices if frozen is None else Devices(), frozen)
     log.info("Predicting held-out cases and fitting the policy.")
     found = assess(trained.model, split, plan.goals, recipe.draws, recipe.seed, frozen)
-    facts = describe(recipe, trained, split.train) | general_facts(split.train, len(found.parts["test"].logits), recipe.seed)
+    facts = describe(recipe, trained, split.train) | general_facts(
+        split.train, len(found.parts["test"].logits), recipe.seed
+    )
     facts["Model"] += f" It was chosen because {plan.why}." if plan.why else ""
     details = {
         "recipe": dataclasses.asdict(recipe) | recipe.schedule(len(split.train))._asdict(),

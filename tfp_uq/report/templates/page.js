@@ -24,13 +24,15 @@ if (explorer) {
   function draw() {
     const curve = curves[score.selectedIndex];
     const step = slider.valueAsNumber;
+    const [strictest, range] = [curve.threshold[0], curve.threshold.at(-1) - curve.threshold[0] || 1];
+    const across = curve.threshold.map((value) => (value - strictest) / range);
     share = curve.kept[step];
     threshold.value = curve.threshold[step].toPrecision(3);
     for (const { key, format, tile } of tiles) {
       const values = curve[key];
       const low = Math.min(...values);
       const span = Math.max(...values) - low || 1;
-      const points = values.map((value, at) => [6 + 148 * curve.kept[at], 74 - (68 * (value - low)) / span]);
+      const points = values.map((value, at) => [6 + 148 * across[at], 74 - (68 * (value - low)) / span]);
       tile.querySelector("output").value = format(values[step]);
       tile.querySelector("polyline").setAttribute("points", points.join(" "));
       tile.querySelector("circle").setAttribute("cx", points[step][0]);

@@ -1,0 +1,224 @@
+"""The page and table of a cross-validated comparison."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq import evaluation
+from tfp_uq.decisions import Decisions
+from tfp_uq.predictions import Predictions
+from tfp_uq.report import page
+from tfp_uq.report.folder import PAGE, filling
+from tfp_uq.report.image_figures import show
+from tfp_uq.report.page import METRICS, Table, interval, number
+from tfp_uq.report.style import Plate, as_percent, panels, short, styled, thinned
+from tfp_uq.tables import write_table
+
+TITLE = "Model comparison"
+TABLE = "comparison.csv"
+_HEADLINE = ("accuracy", "auc", "f1", "mcc", "quadratic_kappa", "ece", "kept", "kept_error")
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One model's results: its decisions on each fold's test part, and its maps of the shared images."""
+
+    folds: list[Decisions]
+    parameters: int
+    images_per_second: float
+    maps: np.ndarray | None
+
+    def pooled(self) -> Decisions:
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(fold, name) for fold in self.folds])
+
+        parts = [fold.calibrated for fold in self.folds]
+        columns, scores = (
+            {
+                name: np.concatenate([getattr(part, kind)[name] for part in parts])
+                for name in getattr(parts[0], kind)
+            }
+            for kind in ("columns", "scores")
+        )
+        columns["fold"] = np.repeat(np.arange(len(parts)) + 1, list(map(len, parts)))
+        calibrated = Predictions(
+            np.concatenate([part.logits for part in parts], 1), parts[0].class_names, columns, scores
+        )
+        return Decisions(
+            calibrated,
+            self.folds[0].roles,
+            *map(joined, ("prediction", "reason", "unfamiliar", "prediction_set")),
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """A written comparison.
+
+    Attributes:
+        path: Its page.
+        table: One row for each model: each metric pooled over folds, and its `_low`, `_high`, `_mean` and `_std`.
+    """
+
+    path: Path
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"Pooled over folds:\n{self._headline().round(3).to_string()}\nComparison: {self.path}"
+
+    def _repr_html_(self) -> str:
+        return self._headline().to_html(float_format="{:.3f}".format)
+
+    def _headline(self) -> pd.DataFrame:
+        return self.table.filter(_HEADLINE).rename_axis(None)
+
+
+def write_comparison(
+    entries: dict[str, Entry], images: np.ndarray, facts: dict[str, str], warnings: list[str], out: Path
+) -> Comparison:
+    pooled = {name: entry.pooled() for name, entry in entries.items()}
+    scores = {name: evaluation.intervals(cases) for name, cases in pooled.items()}
+    by_fold = {name: pd.DataFrame(map(evaluation.metrics, entry.folds)) for name, entry in entries.items()}
+    rows = {}
+    for name, entry in entries.items():
+        rows[name] = {"parameters": entry.parameters, "images_per_second": entry.images_per_second}
+        for metric, (value, low, high) in scores[name].iterrows():
+            spread = {
+                "": value,
+                "_low": low,
+                "_high": high,
+                "_mean": by_fold[name][metric].mean(),
+                "_std": by_fold[name][metric].std(),
+            }
+            rows[name] |= {f"{metric}{suffix}": figure for suffix, figure in spread.items()}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+    first, folds = next(iter(pooled.values())), len(next(iter(entries.values())).folds)
+    best = table.auc.fillna(table.accuracy).idxmax()
+    summary = [
+        f"Each model was trained and tested on the same {folds} folds of {len(first):,} images. Every choice, and each "
+        "policy, was made inside its fold's training part.",
+        f"The highest pooled ROC-AUC is {best}'s: {number('auc', table.auc[best])}, with an accuracy of "
+        f"{number('accuracy', table.accuracy[best])}.",
+    ]
+    with styled():
+        sections = _sections(entries, pooled, table, list(scores[best].index), images, facts)
+    with filling(out) as stage:
+        for plate in page.plates(sections):
+            plate.save(stage / "figures")
+        write_table(stage / TABLE, table.reset_index())
+        for at, (name, cases) in enumerate(pooled.items(), start=1):
+            cases.to_csv(stage / "predictions" / f"{at}_{re.sub(r'[^A-Za-z0-9.-]', '_', name)[-60:]}.csv")
+        (stage / PAGE).write_text(
+            page.render(TITLE, summary, warnings, sections), "utf-8", "backslashreplace"
+        )
+    return Comparison(out / PAGE, table)
+
+
+def _sections(
+    entries: dict[str, Entry],
+    pooled: dict[str, Decisions],
+    table: pd.DataFrame,
+    metrics: list[str],
+    images: np.ndarray,
+    facts: dict[str, str],
+) -> page.Sections:
+    def by_metric(cell: Callable[[str, pd.Series], str], caption: str) -> Table:
+        rows = [
+            [METRICS[metric][0], *(cell(metric, row) for _, row in table.iterrows())] for metric in metrics
+        ]
+        return Table(["Metric", *table.index], rows, caption)
+
+    def with_interval(metric: str, row: pd.Series) -> str:
+        span = interval(metric, row[f"{metric}_low"], row[f"{metric}_high"])
+        return number(metric, row[metric]) + (f" ({span})" if span else "")
+
+    def with_spread(metric: str, row: pd.Series) -> str:
+        spread = row[f"{metric}_std"]
+        return number(metric, row[f"{metric}_mean"]) + (
+            "" if np.isnan(spread) else f" ± {number(metric, spread)}"
+        )
+
+    cost = [
+        [name, f"{entry.parameters:,}", f"{entry.images_per_second:,.0f}"] for name, entry in entries.items()
+    ]
+    return {
+        "Pooled over folds": [
+            by_metric(
+                with_interval,
+                "With 95% intervals from a bootstrap over patients, or images if none are known.",
+            )
+        ],
+        "Across folds": [by_metric(with_spread, "Mean and standard deviation.")],
+        "Referral and calibration": [_curves(pooled)],
+        "Paired tests": [_paired(pooled)] if len(pooled) > 1 else [],
+        "Cost": [
+            Table(
+                ("Model", "Stored parameters", "Images per second"),
+                cost,
+                "Speed is with all draws, from memory, on this machine.",
+            )
+        ],
+        "Explanations": [_maps(entries, images)],
+        "Methods": [Table((), list(facts.items()))],
+    }
+
+
+def _paired(pooled: dict[str, Decisions]) -> Table:
+    rows = []
+    for first, second in itertools.combinations(pooled, 2):
+        differences = evaluation.paired_bootstrap(pooled[first], pooled[second])
+        cells = [
+            "{:+.3f} ({:+.3f} to {:+.3f}), p = {:.3f}".format(*differences.loc[name])
+            for name in ("accuracy", "auc")
+        ]
+        rows.append(
+            [
+                f"{first} minus {second}",
+                *cells,
+                f"{evaluation.mcnemar(pooled[first], pooled[second])['p_value']:.3g}",
+            ]
+        )
+    caption = "Differences are from a paired bootstrap over patients. McNemar's test ignores patients. No p-value is adjusted for several comparisons."
+    return Table(("Pair", "Accuracy", "ROC-AUC", "McNemar's p"), rows, caption)
+
+
+def _curves(pooled: dict[str, Decisions]) -> Plate:
+    figure, (risk, reliability) = panels(2, height=3.3)
+    for name, cases in pooled.items():
+        curve, error = evaluation.risk_coverage(cases, "decision"), evaluation.calibration_error(cases)
+        shown, used = thinned(len(curve.risk)), error.counts >= min(10, error.counts.max())
+        risk.plot(curve.coverage[shown], curve.risk[shown], label=short(name, 32))
+        reliability.plot(error.confidence[used], error.accuracy[used], "o-", markersize=3)
+    reliability.plot([0, 1], [0, 1], ":", color="grey")
+    risk.set(xlabel="Share kept", ylabel="Error among kept")
+    reliability.set(xlabel="Top probability", ylabel="Accuracy")
+    for axis in (risk.xaxis, risk.yaxis, reliability.xaxis, reliability.yaxis):
+        as_percent(axis)
+    risk.legend(loc="upper left")
+    return Plate.of(
+        "curves",
+        figure,
+        "Risk against coverage by the decided class's probability, and reliability in bins of ten cases or more.",
+    )
+
+
+def _maps(entries: dict[str, Entry], images: np.ndarray) -> Plate:
+    lines = {"Image": None, **{name: entry.maps for name, entry in entries.items() if entry.maps is not None}}
+    figure, axes = panels(len(images), len(lines), height=1.6)
+    for row, (name, maps) in zip(axes.reshape(len(lines), -1), lines.items(), strict=True):
+        for at, ax in enumerate(row):
+            show(ax, images[at], None if maps is None else maps[at])
+        row[0].set_ylabel(short(name, 22))
+    return Plate.of(
+        "explanations",
+        figure,
+        "Each model's Grad-CAM map for the true class, on the same test images of the first fold.",
+    )

@@ -1,0 +1,96 @@
+"""Grad-CAM overlays and slide maps."""
+
+from __future__ import annotations
+
+import matplotlib
+import numpy as np
+from matplotlib.patches import Patch
+
+from tfp_uq.decisions import Decisions
+from tfp_uq.report.image_figures import show
+from tfp_uq.report.style import COLOURS, Plate, panels, short
+
+_REFERRAL = {
+    "Kept, healthy": "#0072B2",
+    "Kept, diseased": "#D55E00",
+    "Referred": "#CCCCCC",
+    "Unfamiliar": "#222222",
+}
+_LARGEST_GRID = 4000
+
+
+def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, caption: str) -> Plate:
+    maps = {"Image": None, "Grad-CAM: mean over draws": mean}
+    has_spread = not np.isnan(spread).any()
+    if has_spread:
+        maps[f"Spread (largest {spread.max():.2f} of the peak)"] = spread / (spread.max() or 1)
+    figure, axes = panels(3, height=2.9)
+    figure.set_layout_engine("none")
+    figure.subplots_adjust(0.01, 0.02, 0.99, 0.9, wspace=0.05)
+    for ax, (title, heat), colours in zip(axes, maps.items(), ("", "inferno", "viridis"), strict=False):
+        show(ax, image, heat, colours)
+        ax.set_title(title if has_spread else title.split(":")[0])
+    axes[-1].set_visible(has_spread)
+    return Plate.of(name, figure, caption)
+
+
+def slide(name: str, patient: str, patches: Decisions) -> Plate:
+    """One patient's patches at their coordinates."""
+    columns, healthy = patches.calibrated.columns, patches.roles.healthy
+    down, across = (_grid_positions(columns[axis].astype(int)) for axis in "yx")
+    layers = {}
+    if healthy is None:
+        layers["Decided class"] = (patches.prediction, "classes")
+    else:
+        layers["Probability of disease"] = (1 - patches.probabilities[:, healthy], "coolwarm")
+    layers |= {
+        f"{score.capitalize()} uncertainty": (patches.score(score), "magma")
+        for score in ("aleatoric", "epistemic")
+        if score in patches.score_names
+    }
+    if patches.refer is not None:
+        kept = np.zeros(len(patches), int) if healthy is None else patches.prediction != healthy
+        layers["Referral"] = (
+            np.where(patches.refer_reason == "unfamiliar", 3, np.where(patches.refer, 2, kept)),
+            "referral",
+        )
+    if "label" in columns:
+        layers = {"Truth": (np.where(columns["label"] < 0, np.nan, columns["label"]), "classes"), **layers}
+
+    figure, axes = panels(
+        3, 2, height=float(np.clip(2.2 * (down.max() + 1) / (across.max() + 1) + 0.5, 1.8, 4))
+    )
+    keys = {
+        "classes": {
+            f"Class {short(known)}": COLOURS[at % len(COLOURS)]
+            for at, known in enumerate(patches.class_names)
+        },
+        "referral": _REFERRAL
+        if healthy is not None
+        else dict(zip(["Kept", "", "Referred", "Unfamiliar"], _REFERRAL.values(), strict=True)),
+    }
+    legend = []
+    for ax, (title, (values, colours)) in zip(axes, layers.items(), strict=False):
+        grid = np.full((down.max() + 1, across.max() + 1), np.nan)
+        grid[down, across] = values
+        ax.set_title(title)
+        if colours in keys:
+            listed = matplotlib.colors.ListedColormap(list(keys[colours].values()))
+            ax.imshow(grid, cmap=listed, vmin=-0.5, vmax=listed.N - 0.5, interpolation="nearest")
+            legend += [Patch(color=colour, label=label) for label, colour in keys[colours].items() if label]
+        else:
+            top = 1 if colours == "coolwarm" else None
+            figure.colorbar(
+                ax.imshow(grid, cmap=colours, vmin=0, vmax=top, interpolation="nearest"), ax=ax, shrink=0.8
+            )
+    for ax in axes:
+        ax.set_axis_off()
+    axes[-1].legend(handles=list({patch.get_label(): patch for patch in legend}.values())[-16:], loc="center")
+    return Plate.of(
+        name, figure, f"Patient {patient}: {len(patches):,} patches at their places on the slide."
+    )
+
+
+def _grid_positions(coordinates: np.ndarray) -> np.ndarray:
+    offsets = coordinates - coordinates.min()
+    return offsets // max(np.gcd.reduce(offsets), offsets.max() // _LARGEST_GRID + 1)

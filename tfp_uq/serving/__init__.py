@@ -1,0 +1,1 @@
+"""A SavedModel for TF Serving that answers as `predict` does."""

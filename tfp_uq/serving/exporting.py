@@ -1,0 +1,156 @@
+"""`export`: a checked, numbered SavedModel version."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_uq import evaluation
+from tfp_uq.data.preprocessing import Preprocessing
+from tfp_uq.errors import InputError
+from tfp_uq.inference.prediction import input_shape_of
+from tfp_uq.inference.sampler import DEFAULT_DRAWS
+from tfp_uq.policy import Policy
+from tfp_uq.policy.wording import describe
+from tfp_uq.provenance import versions
+from tfp_uq.serving.checking import check_export, sample_files
+from tfp_uq.serving.signatures import Served, build_archive
+from tfp_uq.storage import PathLike
+from tfp_uq.study import Study
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """A written version: its folder, its size, and how far its probabilities lay from `predict`'s."""
+
+    path: Path
+    megabytes: float
+    largest_difference: float
+
+    def __str__(self) -> str:
+        return (
+            f"Exported {self.megabytes:.1f} MB to {self.path}\nReloaded and checked: its probabilities are "
+            f"within {self.largest_difference:.1e} of predict's, and its decisions agree."
+        )
+
+
+def export(
+    source: Study | keras.Model | PathLike,
+    out: PathLike,
+    *,
+    policy: Policy | None = None,
+    preprocessing: Preprocessing | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+) -> Export:
+    """Add the next numbered version to the folder `out`, once it has been reloaded and compared with `predict`.
+
+    A study brings its own policy, preprocessing and draws. For a Keras model from pixels to logits, pass the
+    `draws` and `seed` that its `policy` was fitted with; without a policy, every case is referred.
+    """
+    out = Path(out)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    study = (
+        None
+        if isinstance(source, keras.Model)
+        else source
+        if isinstance(source, Study)
+        else Study.load(source)
+    )
+    if study is None:
+        served = _of_model(source, policy, preprocessing, draws or DEFAULT_DRAWS, seed or 0)
+    elif (policy, preprocessing, draws, seed) != (None,) * 4:
+        raise InputError("A study is exported as it is stored. Change its policy with `set_policy`.")
+    else:
+        served = Served(
+            study.model, study.preprocessing, study.policy, study.familiarity, study.draws, study.seed
+        )
+
+    out.mkdir(parents=True, exist_ok=True)
+    # A server watching `out` ignores folders that are not numbers.
+    with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+        stage = Path(scratch, "version")
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                build_archive(served).write_out(str(stage))
+            _write_extras(stage / "assets.extra", served, study)
+        except tf.errors.OpError as error:
+            raise OSError(f"{out}: the export could not be written ({error.message}).") from error
+        difference = check_export(stage, served)
+        megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6
+        version = out / str(
+            max((int(path.name) for path in out.iterdir() if path.name.isdecimal()), default=0) + 1
+        )
+        stage.rename(version)
+    return Export(version, megabytes, difference)
+
+
+def _of_model(
+    model: keras.Model, policy: Policy | None, preprocessing: Preprocessing | None, draws: int, seed: int
+) -> Served:
+    shape, preprocessing = input_shape_of(model), preprocessing or Preprocessing()
+    if shape is not None and (len(shape) != 3 or shape[-1] not in (1, 3)):
+        raise InputError(f"Only a model of grey or colour images can be exported; this one takes {shape}.")
+    if shape is not None and None not in shape:
+        preprocessing = dataclasses.replace(preprocessing, size=shape[:2])
+    if preprocessing.size is None:
+        raise InputError(
+            "This model does not state its input size. Pass `preprocessing=data.Preprocessing(size)`."
+        )
+    classes = max(model(np.zeros((1, *preprocessing.size, (shape or (3,))[-1]), np.float32)).shape[-1], 2)
+    policy = policy or Policy(tuple(map(str, range(classes))))
+    if policy.unfamiliar_above is not None:
+        raise InputError("This policy refers unfamiliar images, which needs its study. Export the study.")
+    return Served(model, preprocessing, policy, None, draws, seed)
+
+
+def _write_extras(folder: Path, served: Served, study: Study | None) -> None:
+    from tensorflow_serving.apis import prediction_log_pb2
+
+    folder.mkdir()
+    (folder / "class_names.json").write_text(json.dumps(served.policy.class_names), encoding="utf-8")
+    (folder / "MODEL_CARD.md").write_text(_model_card(served, study), encoding="utf-8")
+    size = served.preprocessing.size
+    with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
+        for signature, name, batch in (
+            ("serving_default", "image_bytes", sample_files(size)),
+            ("pixels", "pixels", np.zeros((1, *size, 3), np.float32)),
+        ):
+            record = prediction_log_pb2.PredictionLog()
+            record.predict_log.request.model_spec.signature_name = signature
+            record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(batch))
+            writer.write(record.SerializeToString())
+
+
+def _model_card(served: Served, study: Study | None) -> str:
+    facts = {"Classes": json.dumps(served.policy.class_names, ensure_ascii=False)}
+    if study is None:
+        facts |= {"Preprocessing": f"Images are {served.preprocessing}.", "Versions": versions()}
+    else:
+        test = study.policy.apply(study.predictions("test"))
+        scores = evaluation.metrics(test)
+        results = ", ".join(
+            f"{name} {scores[name]:.3f}" for name in ("accuracy", "auc", "ece", "kept", "kept_error")
+        )
+        facts |= {
+            **study._record["facts"],
+            f"On {len(test):,} test images": results.replace("nan", "undefined"),
+        }
+    width = max(map(len, facts := facts | describe(served.policy)))
+    # Indented as code, so that no class name is read as Markdown or HTML.
+    lines = [f"    {topic:<{width}}  {' '.join(text.split())}" for topic, text in facts.items()]
+    limits = (
+        "For research only. This is not a medical device, and its figures hold only for patients and images like "
+        "those it was trained and calibrated on. A case with `refer` true needs a person."
+    )
+    inputs = "`serving_default` takes PNG or JPEG bytes as `image_bytes`; `pixels` takes float32 RGB from 0 to 255."
+    return "\n".join(["# Model card", "", limits, "", inputs, "", *lines, ""])

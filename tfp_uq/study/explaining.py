@@ -1,0 +1,94 @@
+"""A page of Grad-CAM overlays and slide maps for some files."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.decisions import Decisions
+from tfp_uq.errors import InputError, listing
+from tfp_uq.evaluation.resampling import groups
+from tfp_uq.inference.gradcam import explain
+from tfp_uq.report import explanation_figures, page
+from tfp_uq.report.folder import PAGE, check_folder, filling
+from tfp_uq.report.style import Plate, styled
+from tfp_uq.study.study import Study
+
+_TITLE = "Explanations"
+_FEWEST_PATCHES = 20  # for a slide map
+_MOST_SLIDES = 50
+
+
+def write_explanations(
+    study: Study, found: Unlabelled, out: Path, limit: int = 100, layer: str | None = None
+) -> str:
+    """Returns what to tell the user."""
+    check_folder(out, ["predictions.csv"], _TITLE)
+    if limit < 0:
+        raise InputError(f"--limit cannot be negative, as {limit} is.")
+    predictions = study._predict_files(found)
+    if predictions is None:
+        reasons = (f"{found.table.file[row]} {reason}" for row, reason in found.unreadable.items())
+        raise InputError(f"No image could be read: {listing(reasons)}.")
+    cases = study.policy.apply(predictions)
+    chosen = np.sort(np.argsort(-cases.score("decision"), kind="stable")[:limit])
+    summary = [
+        f"Grad-CAM for {len(chosen):,} of {len(cases):,} images"
+        + (", the least certain." if len(chosen) < len(cases) else "."),
+        "A map shows where the evidence for the decided class lies. It does not show that the decision is right.",
+    ]
+    with styled():
+        sections: page.Sections = {
+            "Slides": [*_slides(cases)],
+            "Images": [*_overlays(study, found, cases, chosen, layer)],
+        }
+    with filling(out) as stage:
+        for plate in page.plates(sections):
+            plate.save(stage / "figures")
+        cases.to_csv(stage / "predictions.csv")
+        unreadable = [f"{found.table.file[row]} {reason}." for row, reason in found.unreadable.items()]
+        (stage / PAGE).write_text(
+            page.render(_TITLE, summary, unreadable, sections), "utf-8", "backslashreplace"
+        )
+    return f"{summary[0]} Slide maps: {len(sections['Slides'])}.\nExplanations: {out / PAGE}"
+
+
+def _overlays(
+    study: Study, found: Unlabelled, cases: Decisions, chosen: np.ndarray, layer: str | None
+) -> list[Plate]:
+    if not len(chosen):
+        return []
+    images = found.source.read(found.readable.index[chosen].tolist(), study.preprocessing)
+    maps = explain(
+        study.model, images, classes=cases.prediction[chosen], layer=layer, draws=study.draws, seed=study.seed
+    )
+    plates = []
+    for at, (_, case) in enumerate(cases[chosen].to_frame().iterrows()):
+        outcome = f"referred ({case.refer_reason})" if case.refer else "kept"
+        caption = f"{case.file}: '{case.prediction}' with probability {case[f'p_{case.prediction}']:.2f}; {outcome}."
+        name = f"{at + 1:03}_{_as_file_name(Path(case.file).stem)}"
+        plates.append(explanation_figures.overlay(name, images[at], maps.mean[at], maps.spread[at], caption))
+    return plates
+
+
+def _slides(cases: Decisions) -> list[Plate]:
+    columns = cases.calibrated.columns
+    if not {"x", "y", "patient"} <= set(columns):
+        return []
+    placed = np.where(columns["x"].astype(str) == "", "", columns["patient"])
+    slides = [
+        (patient, rows)
+        for patient, rows in groups(placed).items()
+        if patient and len(rows) >= _FEWEST_PATCHES
+    ]
+    return [
+        explanation_figures.slide(f"slide_{_as_file_name(patient)}", patient, cases[rows])
+        for patient, rows in slides[:_MOST_SLIDES]
+    ]
+
+
+def _as_file_name(text: str) -> str:
+    return re.sub(r"[^\w\-]", "_", text)[:60]

@@ -1,0 +1,183 @@
+"""`compare`: cross-validating several models on the same folds."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_uq.data.cases import Cases, Split
+from tfp_uq.data.loading import load
+from tfp_uq.data.splitting import SHARES, deal, linked_groups
+from tfp_uq.errors import InputError
+from tfp_uq.inference.assessment import assess, knowing_it_may_be_plain
+from tfp_uq.inference.frozen import FrozenFeatures
+from tfp_uq.inference.prediction import predict
+from tfp_uq.inference.probes import gallery_maps
+from tfp_uq.policy import Policy
+from tfp_uq.policy.fitting import check_goals
+from tfp_uq.policy.goals import Goals
+from tfp_uq.progress import log
+from tfp_uq.provenance import general_facts
+from tfp_uq.report.comparison import TABLE, TITLE, Comparison, Entry, write_comparison
+from tfp_uq.report.folder import check_folder
+from tfp_uq.storage import PathLike, staged
+from tfp_uq.study.format import packed, unpacked
+from tfp_uq.study.saving import data_fingerprint, unfinished_work
+from tfp_uq.training.building import check_options
+from tfp_uq.training.devices import Devices, visible_devices
+from tfp_uq.training.fitting import describe, load_trunk, train_model
+from tfp_uq.training.recipes import Recipe, parse_model, sort_settings
+
+_SHOWN = 5
+
+
+def compare(
+    data: Cases | PathLike,
+    models: Sequence[str],
+    out: PathLike,
+    *,
+    folds: int = 5,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Stratified, patient-grouped cross-validation, written as a page and a CSV. Run again, it resumes.
+
+    Args:
+        models: Names as for `train`, each with any of `:POSTERIOR`, `:fine-tune` and `:OPTION=VALUE`.
+        settings: As for `train`, for all models.
+    """
+    out, cases, devices = Path(out), data if isinstance(data, Cases) else load(data), visible_devices()
+    if devices.workers > 1:
+        raise InputError("compare runs on one machine. Unset TF_CONFIG.")
+    if not models or len(set(models)) < len(models):
+        raise InputError("--models must name one model or more, each once.")
+    check_folder(out, [TABLE, "predictions"], TITLE)
+    if (out / TABLE).exists() and not overwrite:
+        raise InputError(
+            f"{out} holds a finished comparison. Replace it with --overwrite, or choose another folder."
+        )
+    goals = sort_settings("resnet18", settings)[1]
+    check_goals(goals, cases.class_names)
+    recipes = {name: sort_settings(*parse_model(name, settings))[0] for name in models}
+    splits = make_folds(cases, folds, settings.get("seed", 0))
+    for recipe in recipes.values():  # a misspelt last model should not cost the hours before it
+        check_options(recipe)
+        if recipe.is_backbone:
+            load_trunk(recipe, cases)
+
+    test = splits[0].test
+    in_turn = np.lexsort(
+        (test.labels, test.table.groupby("label").cumcount())
+    )  # each class's first, then second
+    shown = test[in_turn[:_SHOWN]]
+    fixed = {
+        "models": {name: dataclasses.asdict(recipe) for name, recipe in recipes.items()},
+        "goals": dataclasses.asdict(goals),
+        "data": [data_fingerprint(*split) for split in splits],
+        "augmentation": cases.augment,
+        **dataclasses.asdict(cases.preprocessing),
+    }
+    with unfinished_work(out, fixed, overwrite) as work:
+        entries, facts = {}, {}
+        for number, (name, recipe) in enumerate(recipes.items()):
+            stored = _cross_validate(name, recipe, goals, cases, splits, shown, work / str(number), devices)
+            notes = [json.loads(str(fold["notes"])) for fold in stored]
+            decisions = [
+                Policy.from_dict(note["policy"]).apply(unpacked("test", fold, cases.class_names))
+                for fold, note in zip(stored, notes, strict=True)
+            ]
+            speed = float(np.median([note["images_per_second"] for note in notes]))
+            entries[name] = Entry(decisions, notes[0]["parameters"], speed, stored[0].get("maps"))
+            facts[name] = "First fold: " + " ".join(notes[0]["facts"].values())
+        sizes = ", ".join(f"{len(part):,} {name}" for name, part in splits[0]._asdict().items())
+        facts |= {
+            "Folds": f"Stratified, with patients and exact copies kept together. The first has {sizes} images."
+        }
+        facts |= general_facts(splits[0].train, recipe.draws, recipe.seed)
+        return write_comparison(entries, shown.images(), facts, cases.audit.warnings, out)
+
+
+def make_folds(cases: Cases, count: int, seed: int) -> list[Split]:
+    """Each fold is the test part once; the rest is split as a study's other three parts are."""
+    cases._check_classes()
+    groups, labels = linked_groups(cases.table), cases.labels
+    if not 2 <= count <= groups.max() - 2:
+        raise InputError(
+            f"--folds must be at least 2, and leave three of the {groups.max() + 1} patients or images over."
+        )
+    fold_of, splits = deal(labels, groups, [1] * count, seed), []
+    for fold in range(count):
+        parts, rest = np.full(len(cases), "test", object), fold_of != fold
+        parts[rest] = np.array(Split._fields[:3], object)[deal(labels[rest], groups[rest], SHARES[:3], seed)]
+        if len(set(parts)) < len(Split._fields):
+            raise InputError(f"There are too few patients or images ({groups.max() + 1}) for {count} folds.")
+        splits.append(cases._split_as(parts))
+    return splits
+
+
+def _cross_validate(
+    name: str,
+    recipe: Recipe,
+    goals: Goals,
+    cases: Cases,
+    splits: list[Split],
+    shown: Cases,
+    work: Path,
+    devices: Devices,
+) -> list[dict[str, np.ndarray]]:
+    features: dict[Any, FrozenFeatures] = {}  # by preprocessing, which a fold may fit for itself
+    stored = []
+    for fold, split in enumerate(splits):
+        result, rule = work / f"{fold}.npz", split.train.preprocessing
+        if not result.exists():
+            log.info(f"{name}: fold {fold + 1} of {len(splits)}")
+            if recipe.is_frozen and rule not in features:
+                cache = work / f"features {rule.intensity}.npz"
+                features[rule] = FrozenFeatures(
+                    load_trunk(recipe, cases), dataclasses.replace(cases, preprocessing=rule), cache
+                )
+            frozen = features.get(rule)
+            trained = train_model(
+                recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen
+            )
+            found = assess(trained.model, split, goals, recipe.draws, recipe.seed, frozen, with_shifts=False)
+            notes = {
+                "policy": found.policy.to_dict(),
+                "parameters": trained.model.count_params(),
+                "images_per_second": _speed(trained.model, split.test, recipe),
+                "facts": describe(recipe, trained, split.train),
+            }
+            arrays: dict[str, Any] = packed("test", found.parts["test"]) | {
+                "notes": np.array(json.dumps(notes))
+            }
+            if (
+                fold == 0
+                and (
+                    maps := gallery_maps(
+                        trained.model, shown.images(), shown.labels, recipe.draws, recipe.seed
+                    )
+                )
+                is not None
+            ):
+                arrays["maps"] = maps
+            with staged(result) as partial:
+                np.savez(partial, **arrays)
+        with np.load(result) as arrays:
+            stored.append(dict(arrays))
+    return stored
+
+
+def _speed(model: keras.Model, cases: Cases, recipe: Recipe) -> float:
+    images = cases.images(slice(0, 16 if max(cases.input_shape) > 100 else 64))
+    with knowing_it_may_be_plain():
+        predict(model, images[:4], draws=recipe.draws, seed=recipe.seed)
+        started = time.perf_counter()
+        predict(model, images, draws=recipe.draws, seed=recipe.seed)
+    return len(images) / (time.perf_counter() - started)
