@@ -13,18 +13,19 @@ import keras
 import numpy as np
 
 import tfp_uq as uq
+from tfp_uq.inference.assessment import knowing_it_may_be_plain
+from tfp_uq.inference.probes import posterior_summaries
+from tfp_uq.training.devices import Devices
+from tfp_uq.training.fitting import train_model
+from tfp_uq.training.recipes import Recipe
 
 MODELS = ("bayesian-cnn", "modified-bayesian-cnn")
 
 
-def study_of(split: uq.data.Split, out: Path, **settings: object) -> uq.Study:
-    if not (out / "study.json").exists():
-        started = time.monotonic()
-        uq.train(split, out, **settings)
-        print(
-            f"{out.name}: trained and reported in {(time.monotonic() - started) / 60:.1f} minutes", flush=True
-        )
-    return uq.Study.load(out)
+def test_predictions(split: uq.data.Split, work: Path, recipe: Recipe) -> uq.Predictions:
+    """Trained as `train` does it, without the policy and report."""
+    with knowing_it_may_be_plain():
+        return uq.predict(train_model(recipe, split, work, Devices(), None).model, split.test)
 
 
 def auc(predictions: uq.Predictions) -> str:
@@ -33,9 +34,7 @@ def auc(predictions: uq.Predictions) -> str:
 
 def with_a_tenth(split: uq.data.Split) -> uq.data.Split:
     patients = np.random.default_rng(0).permutation(np.unique(split.train.patients))
-    return split._replace(
-        train=split.train[np.isin(split.train.patients, patients[: round(len(patients) / 10)])]
-    )
+    return split._replace(train=split.train[np.isin(split.train.patients, patients[: round(len(patients) / 10)])])
 
 
 def readme_example(split: uq.data.Split) -> uq.Predictions:
@@ -54,21 +53,22 @@ def main() -> None:
     given = parser.parse_args()
     split = uq.data.load(given.data).split(seed=0)
     for name in (model for model in MODELS if given.only in (None, model)):
-        study = study_of(split, given.out / name, model=name)
-        twin = study_of(split, given.out / f"{name}-twin", model=name, posterior="none")
-        tenth = study_of(with_a_tenth(split), given.out / f"{name}-tenth", model=name)
-        ours = study.predictions()
-        difference = uq.evaluation.paired_bootstrap(ours, twin.predictions()).loc["auc"]
-        growth = [
-            layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in study._record["posteriors"]
-        ]
-        print(f"{name}: AUC {auc(ours)}; twin {auc(twin.predictions())}")
-        print("  difference {:+.4f} ({:+.4f} to {:+.4f})".format(*difference))
-        print(f"  median width over its start, by layer: {np.round(growth, 1).tolist()}")
+        if not (given.out / name / "study.json").exists():
+            started = time.monotonic()
+            uq.train(split, given.out / name, model=name)
+            print(f"{name}: trained and reported in {(time.monotonic() - started) / 60:.1f} minutes", flush=True)
+        study = uq.Study.load(given.out / name)
+        ours, posteriors = study.predictions(), posterior_summaries(study.model)
+        growth = [layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in posteriors]
         print(
-            f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.predictions().epistemic.mean():.5f}",
+            f"{name}: AUC {auc(ours)}; median width over its start, by layer: {np.round(growth, 1).tolist()}",
             flush=True,
         )
+        twin = test_predictions(split, given.out / f"{name}-twin", Recipe(name, "none"))
+        difference = uq.evaluation.paired_bootstrap(ours, twin).loc["auc"]
+        print("  twin's AUC {}; ours minus it {:+.4f} ({:+.4f} to {:+.4f})".format(auc(twin), *difference), flush=True)
+        tenth = test_predictions(with_a_tenth(split), given.out / f"{name}-tenth", Recipe(name))
+        print(f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.epistemic.mean():.5f}", flush=True)
     if given.only in (None, "example"):
         print(f"Stock fit, as in the README: AUC {auc(readme_example(split))}")
 

@@ -170,9 +170,7 @@ class UncertaintyReport(_StopsOnDivergence):
         else:
             predictions, shifts = cases.predict(model, self.draws, self.seed), {}
             names = tuple(predictions.class_names)
-            self.policy = Policy(
-                names, Roles.of(names, goals.positive_class, goals.healthy_class, goals.ordered)
-            )
+            self.policy = Policy(names, Roles.of(names, goals.positive_class, goals.healthy_class, goals.ordered))
 
         kl_weights = sorted(
             {f"{layer.kl_weight:.3g}" for layer in find_layers(model, BayesianLayer) if layer.kl_weight}
@@ -209,9 +207,7 @@ class UncertaintyReport(_StopsOnDivergence):
             )
         evidence = dataclasses.replace(evidence, facts=facts, shifts=shifts)
         decisions = self.policy.apply(predictions)
-        self.report = compose(
-            predictions, decisions, self.policy, evidence, self.out, self.subgroups, self.anonymous
-        )
+        self.report = compose(predictions, decisions, self.policy, evidence, self.out, self.subgroups, self.anonymous)
 
 
 class _Labelled:
@@ -222,10 +218,7 @@ class _Labelled:
         if isinstance(given, Cases):
             self.images, self.columns = given, given._columns()
         elif isinstance(given, tuple | list) and not isinstance(given, Split) and len(given) in (2, 3):
-            self.images, self.columns = (
-                np.asarray(given[0]),
-                dict(zip(("label", "patient"), given[1:], strict=False)),
-            )
+            self.images, self.columns = (np.asarray(given[0]), dict(zip(("label", "patient"), given[1:], strict=False)))
         else:
             raise InputError(
                 f"Expected Cases, (images, labels) or (images, labels, patients), not {type(given).__name__}."
@@ -237,22 +230,14 @@ class _Labelled:
     def predict(self, model: keras.Model, draws: int, seed: int) -> Predictions:
         with knowing_it_may_be_plain():
             found = predict(model, self.images, draws=draws, seed=seed)
-        return (
-            found
-            if isinstance(self.images, Cases)
-            else Predictions(found.logits, self.class_names, self.columns)
-        )
+        return found if isinstance(self.images, Cases) else Predictions(found.logits, self.class_names, self.columns)
 
     def pixels(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
-        return as_model_input(
-            model, self.images.images(rows) if isinstance(self.images, Cases) else self.images[rows]
-        )
+        return as_model_input(model, self.images.images(rows) if isinstance(self.images, Cases) else self.images[rows])
 
     def shown(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
         """For the eye: a hand-built model's images may be on any scale."""
         pixels = self.pixels(model, rows)
         if isinstance(self.images, Cases):
             return pixels
-        return (pixels - self.images.min()) * (
-            255 / (float(self.images.max()) - float(self.images.min()) or 1)
-        )
+        return (pixels - self.images.min()) * (255 / (float(self.images.max()) - float(self.images.min()) or 1))

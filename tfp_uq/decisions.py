@@ -29,16 +29,10 @@ class Roles:
 
     @classmethod
     def of(
-        cls,
-        class_names: Sequence[str],
-        positive_class: Any = None,
-        healthy_class: Any = None,
-        ordered: bool = False,
+        cls, class_names: Sequence[str], positive_class: Any = None, healthy_class: Any = None, ordered: bool = False
     ) -> Roles:
         """Unless told, the healthy class is the one whose name says so, or else the first of two or of grades."""
-        healthy = (
-            None if healthy_class is None else class_index(healthy_class, class_names, "The healthy class")
-        )
+        healthy = None if healthy_class is None else class_index(healthy_class, class_names, "The healthy class")
         if positive_class is not None:
             if len(class_names) != 2:
                 raise InputError("--positive-class is for two classes. With more, name the --healthy-class.")
@@ -137,11 +131,7 @@ class Decisions:
             "refer_reason": self.refer_reason,
             "prediction_set": sets,
         }
-        rest = [
-            name
-            for name in dict.fromkeys(["label", "patient", *known])
-            if name in known and name not in table
-        ]
+        rest = [name for name in dict.fromkeys(["label", "patient", *known]) if name in known and name not in table]
         return pd.DataFrame(table | {name: known[name] for name in rest}, index=known.index)
 
     def to_csv(self, path: PathLike) -> None:
@@ -152,9 +142,7 @@ class Decisions:
         return f"Decisions({len(self):,} cases{referred})"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(
-            max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True
-        )
+        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
 
 
 def as_decisions(results: Predictions | Decisions) -> Decisions:

@@ -54,18 +54,14 @@ class Gaussian:
         from sklearn.utils.extmath import randomized_svd
 
         # Distances are scaled on samples that did not shape the axes, as a new image's will not have.
-        shaping, scaling = (
-            (samples, samples) if len(samples) < 8 else (np.delete(samples, np.s_[::4], 0), samples[::4])
-        )
+        shaping, scaling = (samples, samples) if len(samples) < 8 else (np.delete(samples, np.s_[::4], 0), samples[::4])
         mean = shaping.mean(axis=0)
         centred = (shaping - mean).astype(float)
         count = max(min(_COMPONENTS, samples.shape[1], len(shaping) // 4), 1)
         _, singular, axes = randomized_svd(centred, count, random_state=0)
         total = np.square(centred).sum()
         rest = max(total - np.square(singular).sum(), 0) / max(samples.shape[1] - count, 1)
-        variances = (np.append(np.square(singular), rest) + 1e-4 * total / samples.shape[1]) / len(
-            shaping
-        ) + 1e-8
+        variances = (np.append(np.square(singular), rest) + 1e-4 * total / samples.shape[1]) / len(shaping) + 1e-8
         fitted = cls(*(np.float32(part) for part in (mean, axes.T, variances, [0, 1])))
         median, high = np.quantile(fitted.score(scaling), [0.5, 0.95])
         return dataclasses.replace(fitted, typical=np.float32([median, max(high, median + 0.1)]))
@@ -104,6 +100,4 @@ class Familiarity:
     @classmethod
     def from_arrays(cls, arrays: Any) -> Familiarity:
         names = [field.name for field in dataclasses.fields(Gaussian)]
-        return cls(
-            *(Gaussian(*(arrays[f"{part}_{name}"] for name in names)) for part in ("pixels", "features"))
-        )
+        return cls(*(Gaussian(*(arrays[f"{part}_{name}"] for name in names)) for part in ("pixels", "features")))

@@ -40,15 +40,10 @@ class Predictions:
                 f"`logits` must be [draw, case, class], with two classes or more. Received: {logits.shape}"
             )
         if not np.isfinite(logits).all():
-            raise InputError(
-                "The logits hold NaN or infinity: the model diverged, or an image is not finite."
-            )
+            raise InputError("The logits hold NaN or infinity: the model diverged, or an image is not finite.")
         classes = logits.shape[2]
         names = tuple(
-            map(
-                str,
-                range(classes) if self.class_names is None or not len(self.class_names) else self.class_names,
-            )
+            map(str, range(classes) if self.class_names is None or not len(self.class_names) else self.class_names)
         )
         if len(set(names)) != classes or len(names) != classes:
             raise InputError(f"There are {classes} classes, but their names are {names}.")
@@ -75,20 +70,14 @@ class Predictions:
         if values.ndim not in (1, 2, 3):
             raise InputError(f"Probabilities must have one to three axes. Received: {values.shape}")
         if not ((values >= 0) & (values <= 1)).all():
-            raise InputError(
-                "Probabilities must lie between 0 and 1. If these are logits, use `Predictions(logits)`."
-            )
+            raise InputError("Probabilities must lie between 0 and 1. If these are logits, use `Predictions(logits)`.")
         values = values[:, None] if values.ndim == 1 else values
         if values.shape[-1] == 1:
             values = np.concatenate([1 - values, values], axis=-1)
         if not sums_to_one(values).all():
-            raise InputError(
-                "Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`."
-            )
+            raise InputError("Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`.")
         logits = np.log(np.maximum(values, 1e-12))
-        return cls(
-            logits if logits.ndim == 3 else logits[None], class_names, {"label": labels, "patient": patients}
-        )
+        return cls(logits if logits.ndim == 3 else logits[None], class_names, {"label": labels, "patient": patients})
 
     def __len__(self) -> int:
         return self.logits.shape[1]
@@ -176,9 +165,7 @@ class Predictions:
         if name in self.scores:
             return self.scores[name]
         if name not in formulas.SCORES:
-            raise InputError(
-                f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}."
-            )
+            raise InputError(f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}.")
         if name in formulas.NEED_DRAWS and not self.is_stochastic:
             return np.full(len(self), np.nan)
         return formulas.SCORES[name](self.draw_probabilities, np)
@@ -205,9 +192,7 @@ class Predictions:
         return f"Predictions({len(self):,} cases, classes {list(self.class_names)}, {draws})"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(
-            max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True
-        )
+        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
 
 
 def sums_to_one(probabilities: np.ndarray) -> np.ndarray:

@@ -62,9 +62,7 @@ def read_table(path: PathLike, is_heading: Callable[[str], bool]) -> pd.DataFram
     )
     table = table.loc[:, [bool(name) or table.iloc[:, at].any() for at, name in enumerate(header)]]
     if table.columns.has_duplicates:
-        raise InputError(
-            f"{path}: two columns are named {listing(table.columns[table.columns.duplicated()])}."
-        )
+        raise InputError(f"{path}: two columns are named {listing(table.columns[table.columns.duplicated()])}.")
     return table
 
 
@@ -115,8 +113,7 @@ def _workbook_rows(path: Path, is_heading: Callable[[str], bool]) -> Rows:
     try:
         book = python_calamine.CalamineWorkbook.from_path(path)
         sheets = {
-            name: _filled(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
-            for name in book.sheet_names
+            name: _filled(book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in book.sheet_names
         }
     except python_calamine.CalamineError as error:
         raise InputError(f"{path}: not a readable workbook ({error}).") from None
@@ -134,9 +131,7 @@ def _workbook_rows(path: Path, is_heading: Callable[[str], bool]) -> Rows:
 
 
 def _text_rows(path: Path) -> Rows:
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     text = str(decoded or "")
     if decoded is None or "\0" in text:
         raise InputError(f"{path}: not a text table. Save it as CSV (UTF-8) or as .xlsx.")

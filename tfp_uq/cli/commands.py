@@ -28,9 +28,7 @@ def demo(given: Options) -> None:
     out = Path(given.pop("out", None) or next(path for path in folders if not (path / "study.json").exists()))
     check_destination(out, given.get("overwrite", False))
     write_digits(out / "digits")
-    train(
-        {"data": out / "digits", "out": out, "model": "bayesian-cnn", "epochs": 12, "batch_size": 32, **given}
-    )
+    train({"data": out / "digits", "out": out, "model": "bayesian-cnn", "epochs": 12, "batch_size": 32, **given})
 
 
 def audit(given: Options) -> None:
@@ -85,16 +83,14 @@ def report(given: Options) -> None:
         raise InputError("Give either a STUDY or --predictions FILE.csv.")
     if study is None:
         _refuse(
-            _take(given, ("data", *(name for name in _DATA if name not in _COLUMNS))),
-            "cannot go with --predictions",
+            _take(given, ("data", *(name for name in _DATA if name not in _COLUMNS))), "cannot go with --predictions"
         )
         print(uq.report.report_csv(given.pop("predictions"), out, **given))
         return
     opened, shown = uq.Study.load(study), _take(given, ("subgroups", "anonymous"))
     cases = opened.load_data(given.pop("data"), **_take(given, _DATA)) if "data" in given else None
     _refuse(
-        given,
-        "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set",
+        given, "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set"
     )
     if cases is not None:
         log.info(cases.audit)
@@ -138,9 +134,7 @@ def _checked_cases(given: Options, *, is_study: bool = True) -> Any:
     given["options"] = dict(map(parse_option, given.get("options", [])), **_take(given, ("width",)))
     data, options = given.pop("data"), _take(given, _DATA)
     own = ("out", "model", "overwrite", "subgroups", "trials", "minutes", "objective", "folds")
-    sort_settings(
-        given.get("model", "resnet18"), {name: value for name, value in given.items() if name not in own}
-    )
+    sort_settings(given.get("model", "resnet18"), {name: value for name, value in given.items() if name not in own})
     if is_study:
         check_destination(Path(given["out"]), given.get("overwrite", False))
     cases = uq.data.load(data, **options)

@@ -44,9 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     for each in (train, tune):
         _data(each)
         each.add_argument("--out", required=True, metavar="STUDY", help="the study's folder")
-        each.add_argument(
-            "--model", metavar="NAME", help=f"{_MODELS} (default: the best measured for such data)"
-        )
+        each.add_argument("--model", metavar="NAME", help=f"{_MODELS} (default: the best measured for such data)")
         _overwrite(each)
         _subgroup(each)
         _training(each)
@@ -59,37 +57,24 @@ def make_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "decide new images and write a CSV")
     explain = command("explain", "draw Grad-CAM overlays, and slide maps where patches have coordinates")
-    for each, out, what in (
-        (predict, "FILE.csv", "the table to write"),
-        (explain, "DIR", "the folder to write"),
-    ):
+    for each, out, what in ((predict, "FILE.csv", "the table to write"), (explain, "DIR", "the folder to write")):
         each.add_argument("study", metavar="STUDY")
         each.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
         each.add_argument("--out", required=True, metavar=out, help=what)
-        each.add_argument(
-            "--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0"
-        )
+        each.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
     predict.add_argument("--shard", type=_shard, metavar="I/N", help="take only the I-th of N shares, from 1")
     explain.add_argument(
         "--limit", type=int, metavar="N", help="at most this many overlays, the least certain (default: 100)"
     )
-    explain.add_argument(
-        "--layer", metavar="NAME", help="the feature map to explain (default: found from the graph)"
-    )
+    explain.add_argument("--layer", metavar="NAME", help="the feature map to explain (default: found from the graph)")
 
     report = command("report", "report a study, an outside data set, or any model's probabilities")
     report.add_argument("study", nargs="?", default=None, metavar="STUDY")
     report.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
     report.add_argument("--data", metavar="DATA", help="evaluate this outside set under the study's policy")
-    report.add_argument(
-        "--predictions", metavar="FILE.csv", help="instead of a study: label and p_<class> columns"
-    )
-    report.add_argument(
-        "--calibration", metavar="FILE.csv", help="the same for other patients, to fit a policy on"
-    )
-    report.add_argument(
-        "--anonymous", action="store_true", help="leave out images and identifiers, for sharing"
-    )
+    report.add_argument("--predictions", metavar="FILE.csv", help="instead of a study: label and p_<class> columns")
+    report.add_argument("--calibration", metavar="FILE.csv", help="the same for other patients, to fit a policy on")
+    report.add_argument("--anonymous", action="store_true", help="leave out images and identifiers, for sharing")
     _subgroup(report)
     _labels(report)
     _policy(report)
@@ -114,16 +99,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     export = command("export", "write a SavedModel version for TF Serving, and check it")
     export.add_argument("study", metavar="STUDY")
-    export.add_argument(
-        "--out", required=True, metavar="DIR", help="the model's folder; a numbered version is added"
-    )
+    export.add_argument("--out", required=True, metavar="DIR", help="the model's folder; a numbered version is added")
     return parser
 
 
 def _overwrite(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace finished work, or work with other settings"
-    )
+    parser.add_argument("--overwrite", action="store_true", help="replace finished work, or work with other settings")
 
 
 def _subgroup(parser: argparse.ArgumentParser) -> None:
@@ -135,9 +116,7 @@ def _subgroup(parser: argparse.ArgumentParser) -> None:
 def _data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a folder of images, or an .npz file")
     group = _labels(parser)
-    group.add_argument(
-        "--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)"
-    )
+    group.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
     group.add_argument(
         "--intensity",
         type=_intensity,
@@ -151,15 +130,9 @@ def _labels(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--labels", metavar="SHEET", help="a CSV, TSV or Excel sheet of files and labels")
     for name in ("file", "label", "patient"):
         group.add_argument(f"--{name}-column", metavar="C", help=f"the {name} column, if it is not obvious")
-    group.add_argument(
-        "--patient-pattern", metavar="REGEX", help="its first group finds the patient in a file's name"
-    )
-    group.add_argument(
-        "--layout", metavar="LEVELS", help="the folder levels, such as patient/class or */class"
-    )
-    group.add_argument(
-        "--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0"
-    )
+    group.add_argument("--patient-pattern", metavar="REGEX", help="its first group finds the patient in a file's name")
+    group.add_argument("--layout", metavar="LEVELS", help="the folder levels, such as patient/class or */class")
+    group.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
     return group
 
 
@@ -169,62 +142,39 @@ def _training(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--batch-size", type=int, metavar="N")
     group.add_argument("--learning-rate", type=float, metavar="R")
     group.add_argument("--seed", type=int, metavar="N", help="of the split, training and draws (default: 0)")
-    group.add_argument(
-        "--augment", choices=("none", "flips", "stain"), help="default: flips for IDC, otherwise none"
-    )
+    group.add_argument("--augment", choices=("none", "flips", "stain"), help="default: flips for IDC, otherwise none")
     group.add_argument(
         "--class-weights", action="store_true", help="weigh rare classes up; probabilities stay calibrated"
     )
     group.add_argument(
-        "--posterior",
-        choices=("variational", "last-layer", "dropout", "ensemble", "none"),
-        help="default: variational",
+        "--posterior", choices=("variational", "last-layer", "dropout", "ensemble", "none"), help="default: variational"
     )
     group.add_argument("--members", type=int, metavar="N", help="of an ensemble (default: 5)")
     group.add_argument("--draws", type=int, metavar="N", help="at prediction (default: 30)")
     group.add_argument("--fine-tune", action="store_true", help="train a backbone's trunk too")
     group.add_argument("--weights", metavar="PATH", help="a local copy of the backbone")
+    group.add_argument("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), help="of training")
+    group.add_argument("--width", type=float, metavar="W", help="multiplies the channels of bucan or compact-cnn")
     group.add_argument(
-        "--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), help="of training"
-    )
-    group.add_argument(
-        "--width", type=float, metavar="W", help="multiplies the channels of bucan or compact-cnn"
-    )
-    group.add_argument(
-        "--option",
-        dest="options",
-        action="append",
-        metavar="NAME=VALUE",
-        help="an argument of the model; repeatable",
+        "--option", dest="options", action="append", metavar="NAME=VALUE", help="an argument of the model; repeatable"
     )
 
 
 def _policy(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("referral (one target at most)")
-    group.add_argument(
-        "--max-error", type=_share, metavar="E", help="bound the error among kept cases (default: 0.05)"
-    )
+    group.add_argument("--max-error", type=_share, metavar="E", help="bound the error among kept cases (default: 0.05)")
     group.add_argument(
         "--max-missed", type=_share, metavar="E", help="bound the share of diseased cases cleared unreviewed"
     )
     group.add_argument("--keep", type=_share, metavar="S", help="keep this share, with no promise")
-    group.add_argument(
-        "--normalised", type=_share, metavar="T", help="the paper's threshold on the normalised score"
-    )
+    group.add_argument("--normalised", type=_share, metavar="T", help="the paper's threshold on the normalised score")
     group.add_argument("--confidence", type=_share, metavar="C", help="of the bound (default: 0.95)")
+    group.add_argument("--score", metavar="NAME", help="what to refer by (default: the best on validation cases)")
     group.add_argument(
-        "--score", metavar="NAME", help="what to refer by (default: the best on validation cases)"
-    )
-    group.add_argument(
-        "--sensitivity",
-        type=_share,
-        metavar="S",
-        help="the operating point of two classes (default: balanced)",
+        "--sensitivity", type=_share, metavar="S", help="the operating point of two classes (default: balanced)"
     )
     group.add_argument("--coverage", type=_share, metavar="C", help="of the prediction sets (default: 0.9)")
-    group.add_argument(
-        "--per-class-sets", action=argparse.BooleanOptionalAction, help="cover each class at that rate"
-    )
+    group.add_argument("--per-class-sets", action=argparse.BooleanOptionalAction, help="cover each class at that rate")
     group = parser.add_argument_group("classes")
     group.add_argument("--positive-class", metavar="C", help="of two, the disease")
     group.add_argument("--healthy-class", metavar="C", help="of several, the one without disease")

@@ -41,9 +41,7 @@ def catalogue_arrays(images: np.ndarray, labels: Any, patients: Any = None, pref
         values = np.asarray(given)
         if values.ndim == 2 and values.shape[1] > 1:
             if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()):
-                raise InputError(
-                    f"Each image needs one {name}, but they are shaped {values.shape} and not one-hot."
-                )
+                raise InputError(f"Each image needs one {name}, but they are shaped {values.shape} and not one-hot.")
             values = values.argmax(axis=1)
         if values.size != len(images):
             raise InputError(f"There are {len(images):,} images but {values.size:,} {name}s.")

@@ -61,15 +61,11 @@ class Audit:
         lines = [f"Images:   {self.images:,}", f"Classes:  {counts(self.classes, 30)}"]
         if self.patients:
             spread = "{fewest:g} to {most:g} images each, median {median:g}".format(**self.images_per_patient)
-            lines.append(
-                f"Patients: {self.patients:,}, with {spread}; by class {counts(self.patients_by_class, 30)}"
-            )
+            lines.append(f"Patients: {self.patients:,}, with {spread}; by class {counts(self.patients_by_class, 30)}")
         if self.parts:
             lines.append(f"Split:    as given: {counts(self.parts)}")
         lines += [f"Sizes:    {counts(self.sizes)}", f"Depths:   {counts(self.depths)}"]
-        lines.append(
-            f"Copies:   {self.duplicate_groups:,} groups, {self.conflicting_groups:,} with conflicting labels"
-        )
+        lines.append(f"Copies:   {self.duplicate_groups:,} groups, {self.conflicting_groups:,} with conflicting labels")
         conflicts = [group for group in self.copies if group["conflicting"]]
         for group in conflicts[:5]:
             lines.append("  " + listing(map("{} ({})".format, group["files"], group["labels"])))
@@ -90,13 +86,7 @@ def inspect(source: ImageSource, frame: int | None) -> list[Inspection | Unreada
         kind = "colour" if values.shape[-1] == 3 else "grey"
         low, high = (float(values.min()), float(values.max())) if raster.bits > 8 else (np.nan, np.nan)
         return Inspection(
-            digest(values),
-            values.shape[:2],
-            f"{raster.bits}-bit {kind}",
-            low,
-            high,
-            raster.limits,
-            bool(raster.window),
+            digest(values), values.shape[:2], f"{raster.bits}-bit {kind}", low, high, raster.limits, bool(raster.window)
         )
 
     inspections = []
@@ -123,9 +113,7 @@ def summarise(catalogue: Catalogue, inspections: list[Inspection], class_names: 
     if named.empty:
         warnings.append(BY_IMAGE)
     elif len(named) < len(table):
-        warnings.append(
-            f"{len(table) - len(named):,} images have no patient; each counts as a patient of its own."
-        )
+        warnings.append(f"{len(table) - len(named):,} images have no patient; each counts as a patient of its own.")
 
     copies = [
         {"files": list(group.file), "labels": list(group.label), "conflicting": group.label.nunique() > 1}
@@ -133,14 +121,9 @@ def summarise(catalogue: Catalogue, inspections: list[Inspection], class_names: 
     ]
     conflicting = sum(group["conflicting"] for group in copies)
     if conflicting:
-        warnings.append(
-            f"{conflicting:,} groups of exact copies carry different labels. All are kept as labelled."
-        )
+        warnings.append(f"{conflicting:,} groups of exact copies carry different labels. All are kept as labelled.")
 
-    leaks = {
-        "patients": _on_two_sides(named, "patient", "patient"),
-        "images": _on_two_sides(table, "digest", "file"),
-    }
+    leaks = {"patients": _on_two_sides(named, "patient", "patient"), "images": _on_two_sides(table, "digest", "file")}
     for what, leaked in leaks.items():
         if leaked:
             warnings.append(
@@ -155,14 +138,8 @@ def summarise(catalogue: Catalogue, inspections: list[Inspection], class_names: 
         patients_by_class={name: named.patient[named.label == name].nunique() for name in class_names},
         images_per_patient={}
         if named.empty
-        else {
-            "fewest": int(per_patient.min()),
-            "median": float(per_patient.median()),
-            "most": int(per_patient.max()),
-        },
-        parts={
-            part: count for part in PARTS if "part" in table and (count := int((table.part == part).sum()))
-        },
+        else {"fewest": int(per_patient.min()), "median": float(per_patient.median()), "most": int(per_patient.max())},
+        parts={part: count for part in PARTS if "part" in table and (count := int((table.part == part).sum()))},
         sizes={f"{width}x{height}": count for (height, width), count in sizes.most_common()},
         depths=dict(collections.Counter(inspection.depth for inspection in inspections).most_common()),
         duplicate_groups=len(copies),

@@ -37,17 +37,11 @@ def make_batches(
 
     @functools.lru_cache(maxsize=2)
     def order(epoch: int) -> np.ndarray:
-        rows = (
-            np.random.default_rng([seed, epoch]).permutation(len(labels))
-            if shuffle
-            else np.arange(len(labels))
-        )
+        rows = np.random.default_rng([seed, epoch]).permutation(len(labels)) if shuffle else np.arange(len(labels))
         return np.resize(rows, math.ceil(len(rows) / replicas) * replicas)
 
     def batch(epoch: int, step: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.array_split(order(int(epoch))[step * batch_size : (step + 1) * batch_size], shard[1])[
-            shard[0]
-        ]
+        rows = np.array_split(order(int(epoch))[step * batch_size : (step + 1) * batch_size], shard[1])[shard[0]]
         rng = np.random.default_rng([seed, epoch, step + 1, shard[0]])
         return augment(read(rows), augmentation, rng), labels[rows].astype(np.int32)
 
@@ -62,7 +56,5 @@ def make_batches(
         return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(epoch).repeat(), tf.data.Dataset.range(steps))
 
     # Not `from_generator`, which retunes the C allocator of the whole process and slows every later step.
-    dataset = (
-        tf.data.Dataset.range(1).flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
-    )
+    dataset = tf.data.Dataset.range(1).flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
     return dataset.map(fetch).prefetch(2)

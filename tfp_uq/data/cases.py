@@ -61,9 +61,7 @@ class Cases:
 
     def images(self, rows: Any = slice(None)) -> np.ndarray:
         """Float32 `[case, height, width, 3]`, 0 to 255."""
-        return self._source.read(
-            np.atleast_1d(self.table.index.to_numpy()[rows]).tolist(), self.preprocessing
-        )
+        return self._source.read(np.atleast_1d(self.table.index.to_numpy()[rows]).tolist(), self.preprocessing)
 
     def batches(
         self, batch_size: int = 64, *, shuffle: bool | None = None, augment: str | None = None, seed: int = 0

@@ -62,16 +62,12 @@ def find_images(root: Path) -> Catalogue:
                 catalogue.skip(prefix + name, "is not an image")
 
     known = set(files)
-    copies = {
-        name for name in files if _IDC_SECOND_COPY in name and name.replace(_IDC_SECOND_COPY, "", 1) in known
-    }
+    copies = {name for name in files if _IDC_SECOND_COPY in name and name.replace(_IDC_SECOND_COPY, "", 1) in known}
     if copies:
         catalogue.skip(_IDC_SECOND_COPY, f"is the archive's second copy of {len(copies):,} images")
     if not files:
         others = [entry["file"] for entry in catalogue.skipped]
-        raise InputError(
-            f"{root}: no images in this folder" + (f", only {listing(others)}." if others else ".")
-        )
+        raise InputError(f"{root}: no images in this folder" + (f", only {listing(others)}." if others else "."))
     catalogue.table = pd.DataFrame({"file": [name for name in files if name not in copies]}, dtype=object)
     return catalogue
 
@@ -96,9 +92,7 @@ def read_names(catalogue: Catalogue, patient_pattern: str | None) -> None:
     try:
         pattern = re.compile(patient_pattern)
     except re.error as error:
-        raise InputError(
-            f"--patient-pattern '{patient_pattern}' is not a regular expression: {error}."
-        ) from None
+        raise InputError(f"--patient-pattern '{patient_pattern}' is not a regular expression: {error}.") from None
     matches = [pattern.search(file.rsplit("/", 1)[-1]) or pattern.search(file) for file in table.file]
     if unmatched := [file for file, match in zip(table.file, matches, strict=True) if not match]:
         raise InputError(f"--patient-pattern '{patient_pattern}' does not match {listing(unmatched)}.")

@@ -75,8 +75,9 @@ def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:
     tags = getattr(image, "tag_v2", {})
     bits = header[24] if image.format == "PNG" else max(tags.get(ExifTags.Base.BitsPerSample, (8,)))
 
-    if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):  # Pillow would keep only 8 of them
-        values = _decode_deep_colour(file, image, frame)
+    # Pillow keeps 8 bits of deep colour, and swaps the bytes of some compressed big-endian TIFFs.
+    if bits >= 16 and (image.format == "TIFF" or image.mode in ("RGB", "RGBA", "LA")) and image.mode != "CMYK":
+        values = _decode_deep(file, image, frame)
     elif image.mode in ("L", "RGB", "I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image)
     else:
@@ -92,14 +93,15 @@ def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:
     return raster
 
 
-def _decode_deep_colour(file: Any, image: Any, frame: int) -> np.ndarray:
+def _decode_deep(file: Any, image: Any, frame: int) -> np.ndarray:
     import imagecodecs
 
     file.seek(0)
     if image.format == "PNG":
         return imagecodecs.png_decode(file.read())
     values = imagecodecs.tiff_decode(file.read(), index=frame)
-    return np.moveaxis(values, 0, -1) if image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2 else values
+    is_planar = values.ndim == 3 and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+    return np.moveaxis(values, 0, -1) if is_planar else values
 
 
 def _orientation(image: Any) -> int | None:

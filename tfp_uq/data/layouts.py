@@ -42,9 +42,7 @@ def read_layout(catalogue: Catalogue, layout: str | None, class_names: Sequence[
             return
         levels = _infer(distinct, idc=bool(re.search(IDC_NAME, table.file.iloc[0])), known=class_names)
         if max(map(len, distinct)) > 1:
-            catalogue.notes.append(
-                f"Folders were read as {'/'.join(levels)}. If that is wrong, give --layout."
-            )
+            catalogue.notes.append(f"Folders were read as {'/'.join(levels)}. If that is wrong, give --layout.")
     for column, level in (("label", "class"), ("patient", "patient")):
         if level in levels:
             at = levels.index(level)
@@ -83,17 +81,13 @@ def _infer(paths: set[Folders], *, idc: bool, known: Sequence[str] | None) -> li
 
     levels = ["*"] * level + ["class"]
     if level > 0 and (idc or len(names[0]) >= _FEWEST_PATIENTS // 2):
-        levels[max(range(level), key=lambda outer: (len(names[outer]) >= _FEWEST_PATIENTS, -outer))] = (
-            "patient"
-        )
+        levels[max(range(level), key=lambda outer: (len(names[outer]) >= _FEWEST_PATIENTS, -outer))] = "patient"
     elif level + 1 < usual_depth and len(deep) == len(paths) and len(names[level + 1]) >= _FEWEST_PATIENTS:
         levels.append("patient")
     return levels
 
 
-def _class_level(
-    paths: list[Folders], names: list[set[str]], *, idc: bool, known: Sequence[str] | None
-) -> int:
+def _class_level(paths: list[Folders], names: list[set[str]], *, idc: bool, known: Sequence[str] | None) -> int:
     levels = range(len(names))
     expected = set(map(same_form, known or ())) or {"0", "1"}
     telling = [at for at in levels if names[at] <= expected and (known or idc or len(names[at]) > 1)]

@@ -85,15 +85,11 @@ def load(
         del table["patient"]
     names = class_order(table.label) if class_names is None else _as_known(table, tuple(class_names), origin)
     if augment is None and catalogue.augment != "none":
-        catalogue.notes.append(
-            "This is the IDC layout, so training images are flipped; --augment none stops that."
-        )
+        catalogue.notes.append("This is the IDC layout, so training images are flipped; --augment none stops that.")
 
     spans = np.full((len(source.files), 4), np.nan)
     spans[table.index] = [(found.low, found.high, *found.limits) for found in inspections]
-    needs_range = intensity is None and any(
-        not found.windowed and found.low <= found.high for found in inspections
-    )
+    needs_range = intensity is None and any(not found.windowed and found.low <= found.high for found in inspections)
     return Cases(
         table.assign(label=table.label.map({name: at for at, name in enumerate(names)}).astype(int)),
         names,
@@ -106,12 +102,7 @@ def load(
 
 
 def _catalogue(
-    data: Any,
-    labels: Any,
-    patients: Any,
-    named: Columns,
-    layout: str | None,
-    class_names: Sequence[str] | None,
+    data: Any, labels: Any, patients: Any, named: Columns, layout: str | None, class_names: Sequence[str] | None
 ) -> tuple[np.ndarray | None, Catalogue]:
     if isinstance(data, pd.DataFrame):
         sheet = read_sheet(data, named)
@@ -129,9 +120,7 @@ def _catalogue(
         raise InputError("The column options describe a sheet: give it with --labels.")
     if path.is_file():
         if path.suffix.lower() != ".npz" or labels is not None:
-            raise InputError(
-                f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone."
-            )
+            raise InputError(f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone.")
         return read_npz(path)
     sheet = None if labels is None else read_sheet(labels, named)
     catalogue = find_images(path)
@@ -145,17 +134,13 @@ def _catalogue(
         is_file = not isinstance(labels, pd.DataFrame)
         if is_file:
             catalogue.skipped = [
-                entry
-                for entry in catalogue.skipped
-                if (path / entry["file"]).resolve() != Path(labels).resolve()
+                entry for entry in catalogue.skipped if (path / entry["file"]).resolve() != Path(labels).resolve()
             ]
         join_sheet(catalogue, sheet, named, Path(labels).name if is_file else "the table")
     return None, catalogue
 
 
-def _keep_usable(
-    catalogue: Catalogue, source: ImageSource, frame: int | None, origin: str
-) -> list[Inspection]:
+def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, origin: str) -> list[Inspection]:
     """Drop what cannot be used. The table's index stays the source's row."""
     table = catalogue.table
     parts = table.part if "part" in table else ["train"] * len(table)

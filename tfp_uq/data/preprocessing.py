@@ -47,21 +47,15 @@ class Preprocessing:
         if self.size is not None:
             sides = np.ravel(self.size)
             if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or not 1 <= sides.min() <= _MAX_SIZE:
-                raise InputError(
-                    f"The size must be one or two whole numbers to {_MAX_SIZE}, not {self.size}."
-                )
+                raise InputError(f"The size must be one or two whole numbers to {_MAX_SIZE}, not {self.size}.")
             object.__setattr__(self, "size", (int(sides[0]), int(sides[-1])))
         if isinstance(self.intensity, str):
             if self.intensity not in _RULES:
-                raise InputError(
-                    f"The intensity rule must be {', '.join(_RULES)} or a range, not '{self.intensity}'."
-                )
+                raise InputError(f"The intensity rule must be {', '.join(_RULES)} or a range, not '{self.intensity}'.")
         else:
             low, high = map(float, self.intensity)
             if not -np.inf < low < high < np.inf:
-                raise InputError(
-                    f"An intensity range must run from low to high, not from {low:g} to {high:g}."
-                )
+                raise InputError(f"An intensity range must run from low to high, not from {low:g} to {high:g}.")
             object.__setattr__(self, "intensity", (low, high))
 
     def read(self, path: PathLike) -> np.ndarray:

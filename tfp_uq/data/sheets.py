@@ -17,40 +17,9 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.storage import PathLike
 from tfp_uq.tables import MISSING, as_text, find_column, key, read_table
 
-FILE_NAMES = {
-    "file",
-    "filename",
-    "path",
-    "filepath",
-    "image",
-    "imageid",
-    "imagename",
-    "imagepath",
-    "id",
-    "idcode",
-}
-LABEL_NAMES = {
-    "label",
-    "labels",
-    "class",
-    "classname",
-    "diagnosis",
-    "dx",
-    "target",
-    "grade",
-    "level",
-    "category",
-}
-PATIENT_NAMES = {
-    "patient",
-    "patientid",
-    "patientno",
-    "patientnumber",
-    "subject",
-    "subjectid",
-    "pid",
-    "participant",
-}
+FILE_NAMES = {"file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", "id", "idcode"}
+LABEL_NAMES = {"label", "labels", "class", "classname", "diagnosis", "dx", "target", "grade", "level", "category"}
+PATIENT_NAMES = {"patient", "patientid", "patientno", "patientnumber", "subject", "subjectid", "pid", "participant"}
 _PART_NAMES = {"split", "part", "set", "subset", "partition"}
 _RESERVED = {"file", "label", "patient", "part", "digest", "low", "high", "row"}
 _MOST_CLASSES = 50
@@ -70,26 +39,17 @@ class Columns:
 def read_sheet(sheet: PathLike | pd.DataFrame, named: Columns) -> pd.DataFrame:
     if isinstance(sheet, pd.DataFrame):
         return sheet.astype(object).map(as_text).rename(columns=as_text).reset_index(drop=True)
-    headings = (
-        FILE_NAMES | LABEL_NAMES | PATIENT_NAMES | {key(name) for name in dataclasses.astuple(named) if name}
-    )
+    headings = FILE_NAMES | LABEL_NAMES | PATIENT_NAMES | {key(name) for name in dataclasses.astuple(named) if name}
     return read_table(sheet, lambda cell: key(cell) in headings)
 
 
 def listed_files(sheet: pd.DataFrame, named: Columns) -> Catalogue:
     """The files of a DataFrame that holds whole paths."""
     columns = [find_column(sheet, named.file, "The table")] if named.file else list(sheet)
-    found = {
-        cell
-        for column in columns
-        if any(map(os.path.isfile, sheet[column].head(100)))
-        for cell in sheet[column]
-    }
+    found = {cell for column in columns if any(map(os.path.isfile, sheet[column].head(100))) for cell in sheet[column]}
     files = sorted(filter(os.path.isfile, found))
     if not files:
-        raise InputError(
-            "No column of the table holds paths of existing files. Use `load(folder, labels=table)`."
-        )
+        raise InputError("No column of the table holds paths of existing files. Use `load(folder, labels=table)`.")
     return Catalogue(pd.DataFrame({"file": files}, dtype=object))
 
 
@@ -98,9 +58,7 @@ def join_sheet(catalogue: Catalogue, sheet: pd.DataFrame, named: Columns, source
     index = _FileIndex(catalogue.table.file)
     file_column = _file_column(sheet, index, named, source)
     if index.find(file_column):
-        raise InputError(
-            f"{source} has no header: its first row names the image {file_column}. Add column names."
-        )
+        raise InputError(f"{source} has no header: its first row names the image {file_column}. Add column names.")
     others = sheet.drop(columns=file_column)
 
     rows = pd.DataFrame(index=sheet.index)
@@ -108,9 +66,7 @@ def join_sheet(catalogue: Catalogue, sheet: pd.DataFrame, named: Columns, source
         rows["patient"] = [_unless_missing(cell) for cell in sheet[patient_column]]
         others = others.drop(columns=patient_column, errors="ignore")
     for column in list(others):
-        if key(column) in _PART_NAMES and "train" in (
-            parts := [part_named(cell) or "" for cell in others[column]]
-        ):
+        if key(column) in _PART_NAMES and "train" in (parts := [part_named(cell) or "" for cell in others[column]]):
             rows["part"] = parts
             del others[column]
     rows["label"], label_columns = _labels(others, named, source)
@@ -131,9 +87,7 @@ def join_sheet(catalogue: Catalogue, sheet: pd.DataFrame, named: Columns, source
             catalogue.skip(name, f"is in row {line} of the sheet but {cause}")
     identity = rows[[column for column in ("label", "patient") if column in rows]]
     disputed = {
-        file
-        for file, at in lines.items()
-        if len(at) > 1 and len(identity.loc[at].map(same_form).drop_duplicates()) > 1
+        file for file, at in lines.items() if len(at) > 1 and len(identity.loc[at].map(same_form).drop_duplicates()) > 1
     }
     catalogue.drop(~catalogue.table.file.isin(lines), "has no row in the sheet")
     catalogue.drop(catalogue.table.file.isin(disputed), "has several rows in the sheet that disagree")
@@ -188,9 +142,7 @@ def _patient_column(sheet: pd.DataFrame, named: Columns, source: str) -> str | N
         return find_column(sheet, named.patient, source)
     candidates = [column for column in sheet if key(column) in PATIENT_NAMES]
     if len(candidates) > 1:
-        raise InputError(
-            f"{source}: patients could be in {listing(candidates)}. Say which with --patient-column."
-        )
+        raise InputError(f"{source}: patients could be in {listing(candidates)}. Say which with --patient-column.")
     return candidates[0] if candidates else None
 
 
@@ -214,9 +166,7 @@ def _labels(sheet: pd.DataFrame, named: Columns, source: str) -> tuple[list[str]
         return [_unless_missing(cell) for cell in sheet[columns[0]]], columns
     hot = _hot(sheet[columns])
     if len(several := hot.index[hot.sum(axis=1) > 1]):
-        raise InputError(
-            f"{source}: row {listing(several)} marks several classes. An image can have only one."
-        )
+        raise InputError(f"{source}: row {listing(several)} marks several classes. An image can have only one.")
     return list(hot.idxmax(axis=1).where(hot.any(axis=1), "")), columns
 
 

@@ -73,13 +73,9 @@ def _quotas(count: int, wanted: np.ndarray, dealt: np.ndarray) -> np.ndarray:
 def assign_parts(table: pd.DataFrame, shares: Sequence[float], seed: int) -> np.ndarray:
     """Each case's part. A given split is kept, and only what it lacks is made."""
     if len(shares) != 4 or min(shares) <= 0:
-        raise InputError(
-            f"`shares` must be four positive numbers, for {', '.join(PARTS)}. Received: {shares}"
-        )
+        raise InputError(f"`shares` must be four positive numbers, for {', '.join(PARTS)}. Received: {shares}")
     share = dict(zip(PARTS, shares, strict=True))
-    parts = (
-        table.part.to_numpy(dtype=object).copy() if "part" in table else np.full(len(table), "train", object)
-    )
+    parts = table.part.to_numpy(dtype=object).copy() if "part" in table else np.full(len(table), "train", object)
     groups, labels = linked_groups(table), table.label.to_numpy()
 
     def divide(source: str, portions: dict[str, float]) -> None:

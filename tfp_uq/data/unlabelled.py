@@ -23,9 +23,7 @@ from tfp_uq.storage import PathLike
 class Unlabelled:
     """The images in some files and folders, or in one `.npz` file. `shard` is `(number from 1, count)`."""
 
-    def __init__(
-        self, paths: Sequence[PathLike], class_names: Sequence[str], shard: tuple[int, int] = (1, 1)
-    ) -> None:
+    def __init__(self, paths: Sequence[PathLike], class_names: Sequence[str], shard: tuple[int, int] = (1, 1)) -> None:
         if not 1 <= shard[0] <= shard[1]:
             raise InputError(f"There is no shard {shard[0]} of {shard[1]}. Shards count from 1.")
         array = None
@@ -34,9 +32,7 @@ class Unlabelled:
             catalogues = [catalogue]
         else:
             catalogues = [_find(Path(path), class_names) for path in paths]
-        table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates(
-            "file", ignore_index=True
-        )
+        table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates("file", ignore_index=True)
         table = table.drop(columns="part", errors="ignore").astype(object).fillna("")
         if "label" in table:
             known = {same_form(name): at for at, name in enumerate(class_names)}
@@ -59,9 +55,7 @@ class Unlabelled:
 
         rows = self.table.index.tolist()
         for start in range(0, len(rows), length):
-            if images := [
-                image for image in self.source.map(read, rows[start : start + length]) if image is not None
-            ]:
+            if images := [image for image in self.source.map(read, rows[start : start + length]) if image is not None]:
                 yield np.stack(images)
 
     @property

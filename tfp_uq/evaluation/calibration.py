@@ -44,11 +44,7 @@ class CalibrationError:
 def confidence_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
     """Each case's bin, top probability, and whether that class is the true one."""
     confidence = probabilities.max(axis=1)
-    return (
-        np.minimum((confidence * bins).astype(int), bins - 1),
-        confidence,
-        probabilities.argmax(axis=1) == labels,
-    )
+    return (np.minimum((confidence * bins).astype(int), bins - 1), confidence, probabilities.argmax(axis=1) == labels)
 
 
 def calibration_error(results: Predictions | Decisions, *, bins: int = BINS) -> CalibrationError:
@@ -57,9 +53,7 @@ def calibration_error(results: Predictions | Decisions, *, bins: int = BINS) -> 
     which, confidence, right = confidence_bins(cases.probabilities, cases.labels, bins)
     counts, stated, observed = (np.bincount(which, weights, bins) for weights in (None, confidence, right))
     mean_confidence = stated / np.maximum(counts, 1)
-    by_chance = np.random.default_rng(0).binomial(
-        counts, np.minimum(mean_confidence, 1), (_SIMULATIONS, bins)
-    )
+    by_chance = np.random.default_rng(0).binomial(counts, np.minimum(mean_confidence, 1), (_SIMULATIONS, bins))
     with np.errstate(invalid="ignore"):
         return CalibrationError(
             float(np.abs(observed - stated).sum() / counts.sum()),

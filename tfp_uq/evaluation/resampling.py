@@ -31,9 +31,7 @@ def intervals(results: Results, *, resamples: int = RESAMPLES, seed: int = 0) ->
     return _summary(pd.Series(metrics(cases)), _resample([cases], resamples, seed)[0])
 
 
-def paired_bootstrap(
-    first: Results, second: Results, *, resamples: int = RESAMPLES, seed: int = 0
-) -> pd.DataFrame:
+def paired_bootstrap(first: Results, second: Results, *, resamples: int = RESAMPLES, seed: int = 0) -> pd.DataFrame:
     """Each metric of `first` minus that of `second`, on the same cases, resampling the same patients for both.
 
     The columns are `value`, `low`, `high` and the two-sided `p_value`.
@@ -51,10 +49,7 @@ def paired_bootstrap(
 def mcnemar(first: Results, second: Results) -> dict[str, object]:
     """McNemar's exact test on the cases that only one model gets right. It ignores patients."""
     first_right, second_right = (cases.prediction == cases.labels for cases in _paired(first, second))
-    only_first, only_second = (
-        int((first_right & ~second_right).sum()),
-        int((second_right & ~first_right).sum()),
-    )
+    only_first, only_second = (int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum()))
     discordant = only_first + only_second
     return {
         "only_first_right": only_first,
@@ -68,9 +63,7 @@ def by_group(results: Results, column: str) -> pd.DataFrame:
     """`metrics` for each value of a per-case column, such as `"patient"`, after its number of `cases`."""
     cases = as_decisions(results)
     if column not in cases.calibrated.columns:
-        raise InputError(
-            f"There is no column '{column}'. The cases have {', '.join(cases.calibrated.columns)}."
-        )
+        raise InputError(f"There is no column '{column}'. The cases have {', '.join(cases.calibrated.columns)}.")
     found = groups(cases.calibrated.columns[column])
     rows = {value: {"cases": len(members), **metrics(cases[members])} for value, members in found.items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(column)
@@ -105,9 +98,7 @@ def _summary(values: pd.Series, drawn: pd.DataFrame) -> pd.DataFrame:
 def _paired(first: Results, second: Results) -> list[Decisions]:
     pair = [as_decisions(first), as_decisions(second)]
     one, other = (cases.calibrated.columns for cases in pair)
-    same = (
-        np.array_equal(one[name], other[name]) for name in ("label", "file") if name in one and name in other
-    )
+    same = (np.array_equal(one[name], other[name]) for name in ("label", "file") if name in one and name in other)
     if len(pair[0]) != len(pair[1]) or not all(same):
         raise InputError("Two models can be compared only on the same cases, in the same order.")
     return pair

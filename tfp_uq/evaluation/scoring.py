@@ -36,24 +36,19 @@ def confusion_matrix(results: Predictions | Decisions) -> pd.DataFrame:
     cases = as_decisions(results)
     names = list(cases.class_names)
     counts = np.bincount(cases.labels * len(names) + cases.prediction, minlength=len(names) ** 2)
-    return pd.DataFrame(
-        counts.reshape(len(names), -1), pd.Index(names, name="true"), pd.Index(names, name="decided")
-    )
+    return pd.DataFrame(counts.reshape(len(names), -1), pd.Index(names, name="true"), pd.Index(names, name="decided"))
 
 
 def net_benefit(results: Predictions | Decisions, thresholds: Any = None) -> pd.DataFrame:
     """The decision curve (Vickers and Elkin, 2006): the model's net benefit and that of treating all."""
     cases = as_decisions(results)
     if cases.roles.healthy is None:
-        raise InputError(
-            "Net benefit needs to know the class without disease: give the policy a `healthy_class`."
-        )
+        raise InputError("Net benefit needs to know the class without disease: give the policy a `healthy_class`.")
     thresholds = np.linspace(0.01, 0.99, 99) if thresholds is None else np.asarray(thresholds, dtype=float)
     diseased = cases.labels != cases.roles.healthy
     risk = np.delete(cases.probabilities, cases.roles.healthy, axis=1).sum(axis=1)
     true, false = (
-        len(group) - np.searchsorted(np.sort(group), thresholds)
-        for group in (risk[diseased], risk[~diseased])
+        len(group) - np.searchsorted(np.sort(group), thresholds) for group in (risk[diseased], risk[~diseased])
     )
     odds = thresholds / (1 - thresholds)
     benefits = {"model": true - odds * false, "treat_all": diseased.sum() - odds * (~diseased).sum()}
@@ -97,9 +92,7 @@ class Scorer:
     @np.errstate(invalid="ignore", divide="ignore")
     def __call__(self, weights: np.ndarray) -> dict[str, float]:
         confusion = np.bincount(self.cell, weights, self.classes**2).reshape(self.classes, -1)
-        auc, average_precision = np.mean(
-            [ranking.discrimination(weights) for ranking in self.rankings], axis=0
-        )
+        auc, average_precision = np.mean([ranking.discrimination(weights) for ranking in self.rankings], axis=0)
         aurc, augrc = areas(*(counts.cumsum() for counts in self.by_doubt.counts(weights)))
         above, below = np.einsum("rtn,n->tr", self.ratio_terms, weights)
         values = {
@@ -141,9 +134,7 @@ class Scorer:
             **{name: values[self.judged].mean() for name, values in each.items()},
             "mcc": (hits.sum() * total - true @ decided) / spread if spread else np.nan,
             **{
-                name: 1 - (penalty * confusion).sum() / (penalty * chance).sum()
-                if (true > 0).sum() > 1
-                else np.nan
+                name: 1 - (penalty * confusion).sum() / (penalty * chance).sum() if (true > 0).sum() > 1 else np.nan
                 for name, penalty in penalties.items()
             },
         }

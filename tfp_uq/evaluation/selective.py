@@ -41,9 +41,7 @@ def risk_coverage(results: Predictions | Decisions, score: str = "top_probabilit
     wrong = cases.prediction != cases.labels
     kept, errors = np.bincount(rank).cumsum(), np.bincount(rank, wrong).cumsum()
     false_negatives, false_positives = (
-        np.full(len(kept), np.nan)
-        if cases.roles.healthy is None
-        else np.bincount(rank, wrong & healthy).cumsum()
+        np.full(len(kept), np.nan) if cases.roles.healthy is None else np.bincount(rank, wrong & healthy).cumsum()
         for healthy in (cases.prediction == cases.roles.healthy, cases.labels == cases.roles.healthy)
     )
     return RiskCoverage(

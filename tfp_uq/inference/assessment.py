@@ -41,9 +41,7 @@ def assess(
     with_shifts: bool = True,
 ) -> Assessment:
     head = None if frozen is None else model.layers[-1]
-    familiarity = (
-        fit_familiarity(model, split.train) if frozen is None else frozen.fit_familiarity(head, split.train)
-    )
+    familiarity = fit_familiarity(model, split.train) if frozen is None else frozen.fit_familiarity(head, split.train)
 
     def run(images: object) -> Predictions:
         if frozen is not None and isinstance(images, Cases):

@@ -45,14 +45,10 @@ class FrozenFeatures:
         sample = training[sample_rows(len(training), FAMILIARITY_SAMPLE)]
         return Familiarity.fit(*self._observe(head, sample, 1, 0)[1:])
 
-    def predict(
-        self, head: keras.Model, cases: Cases, draws: int, seed: int, familiarity: Familiarity
-    ) -> Predictions:
+    def predict(self, head: keras.Model, cases: Cases, draws: int, seed: int, familiarity: Familiarity) -> Predictions:
         """What `predict` gives for the trunk and head joined."""
         logits, *seen = self._observe(head, cases, draws, seed)
-        return Predictions(
-            logits, cases.class_names, cases._columns(), {"unfamiliarity": familiarity.score(*seen)}
-        )
+        return Predictions(logits, cases.class_names, cases._columns(), {"unfamiliarity": familiarity.score(*seen)})
 
     def _observe(self, head: keras.Model, cases: Cases, draws: int, seed: int) -> tuple[np.ndarray, ...]:
         logits, last_features = sampler_for(head, draws, seed)(self.of(cases), with_features=True)

@@ -65,9 +65,7 @@ def explain(
     classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
     targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
     signature = [tf.TensorSpec((None, *pixels.shape[1:])), tf.TensorSpec((None,), tf.int32)]
-    compute = tf.function(
-        lambda x, y: _maps(sampler, targets, x, y), input_signature=signature, autograph=False
-    )
+    compute = tf.function(lambda x, y: _maps(sampler, targets, x, y), input_signature=signature, autograph=False)
 
     means, spreads = [], []
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
@@ -95,13 +93,9 @@ def _maps(sampler: Sampler, targets: list[Value], images: Tensor, classes: Tenso
             maps = [tf.identity(values[target]) for target in targets]
             with tf.GradientTape() as tape:
                 tape.watch(maps)
-                logits = two_or_more_classes(
-                    run(head, values | dict(zip(targets, maps, strict=True)))[graph.output]
-                )
+                logits = two_or_more_classes(run(head, values | dict(zip(targets, maps, strict=True)))[graph.output])
                 # Softmax ignores what all logits share, so that part is no evidence for a class.
-                evidence = tf.gather(
-                    logits - tf.reduce_mean(logits, -1, keepdims=True), classes, batch_dims=1
-                )
+                evidence = tf.gather(logits - tf.reduce_mean(logits, -1, keepdims=True), classes, batch_dims=1)
         gradients = tape.gradient(evidence, maps, unconnected_gradients="zero")
         return [
             tf.reduce_sum(_as_grid(features) * tf.reduce_sum(_as_grid(gradient), (1, 2), keepdims=True), -1)
@@ -145,9 +139,7 @@ def _last_maps(graph: Graph) -> list[Value]:
     learned = [step for step in graph.steps if getattr(step.operation, "weights", None)]
     finest = max((_grid_side(value) for step in learned for value in step.outputs), default=0)
     if finest < 2:
-        raise NoFeatureMap(
-            "Grad-CAM needs a Functional or Sequential model with a convolutional or token map."
-        )
+        raise NoFeatureMap("Grad-CAM needs a Functional or Sequential model with a convolutional or token map.")
     return _walk_back(graph, lambda value: _grid_side(value) >= min(finest, _COARSEST_SIDE))[1]
 
 

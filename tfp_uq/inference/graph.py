@@ -46,16 +46,12 @@ class Graph:
     def __init__(self, model: keras.Model) -> None:
         functional = _as_functional(model)
         if functional is not None and (len(functional.inputs), len(functional.outputs)) != (1, 1):
-            raise ValueError(
-                f"Model '{model.name}' must have one input, the images, and one output, the logits."
-            )
+            raise ValueError(f"Model '{model.name}' must have one input, the images, and one output, the logits.")
         self.input = Value(None if functional is None else functional.inputs[0].shape)
         self.steps: list[Step] = []
         if functional is None:
             self.steps.append(Step(model, ((self.input,), {}), [Value(None)]))
-        self.output = (
-            self.steps[0].outputs[0] if functional is None else self._open(functional, [self.input])[0]
-        )
+        self.output = self.steps[0].outputs[0] if functional is None else self._open(functional, [self.input])[0]
 
         random: set[Value] = set()
         self.trunk, self.tail = [], []
@@ -65,9 +61,7 @@ class Graph:
                 self.tail.append(step)
             else:
                 self.trunk.append(step)
-        self.cut = list(
-            dict.fromkeys(value for step in self.tail for value in step.inputs if value not in random)
-        )
+        self.cut = list(dict.fromkeys(value for step in self.tail for value in step.inputs if value not in random))
         dense = [step for step in self.steps if isinstance(step.operation, keras.layers.Dense | AffineLayer)]
         self.features = dense[-1].inputs[0] if dense else self.output
 
@@ -108,7 +102,5 @@ def _replaced(structure: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
 def _as_functional(operation: Any) -> Any:
     if type(operation).call is keras.Sequential.call:
         return operation._functional
-    is_plain = (
-        isinstance(operation, keras.Function) and type(operation).call.__qualname__ == "Functional.call"
-    )
+    is_plain = isinstance(operation, keras.Function) and type(operation).call.__qualname__ == "Functional.call"
     return operation if is_plain else None

@@ -62,17 +62,11 @@ def predict(
     array, given = images if isinstance(images, tuple) and len(images) == 2 else (images, None)
     array = np.asarray(array)
     if array.dtype.kind not in "biuf" or array.ndim < 2:
-        raise InputError(
-            f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files."
-        )
+        raise InputError(f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files.")
     if array.dtype.kind == "f" and _takes_pixels(model) and 0 < np.max(array, initial=0) <= 1:
-        warnings.warn(
-            "This model takes pixels from 0 to 255, but none is above 1.", InputWarning, stacklevel=2
-        )
+        warnings.warn("This model takes pixels from 0 to 255, but none is above 1.", InputWarning, stacklevel=2)
     if array.shape == tuple(input_shape_of(model) or ()):
-        raise InputError(
-            f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`."
-        )
+        raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
     length = chunk_length(array.shape[1:])
     chunks = (array[start : start + length] for start in range(0, len(array), length))
     return predict_chunks(model, chunks, len(array), draws, seed, familiarity, columns={"label": given})
@@ -172,9 +166,7 @@ def _checked_sampler(model: keras.Model, images: np.ndarray, draws: int, seed: i
     last = sampler.graph.steps[-1].operation
     squashing = (keras.activations.softmax, keras.activations.sigmoid)
     if isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashing:
-        raise InputError(
-            f"Model '{model.name}' ends in probabilities. Remove that activation: logits are needed."
-        )
+        raise InputError(f"Model '{model.name}' ends in probabilities. Remove that activation: logits are needed.")
     if not sampler.sources:
         warnings.warn(
             f"Model '{model.name}' has nothing stochastic: it gives one draw, and its epistemic uncertainty is "

@@ -41,8 +41,7 @@ def shifted_predictions(predict: Callable[[np.ndarray], Predictions], cases: Cas
     if (images != images[..., ::-1]).any():
         changes["Red and blue swapped"] = lambda: images[..., ::-1]
     found = {
-        name: predict(np.clip(change(), 0, 255)).with_columns(label=sample.labels)
-        for name, change in changes.items()
+        name: predict(np.clip(change(), 0, 255)).with_columns(label=sample.labels) for name, change in changes.items()
     }
     empty = {
         "Blank white": np.full_like(images[:1], 255),
@@ -57,9 +56,7 @@ def posterior_summaries(model: keras.Model) -> list[dict[str, Any]]:
     summaries = []
     for layer in find_layers(model, BayesianLayer):
         for posterior in layer._posteriors()[:1]:
-            mean, stddev = (
-                ops.convert_to_numpy(value).ravel() for value in (posterior.mean(), posterior.stddev())
-            )
+            mean, stddev = (ops.convert_to_numpy(value).ravel() for value in (posterior.mean(), posterior.stddev()))
             summaries.append(
                 {
                     "layer": layer.name,

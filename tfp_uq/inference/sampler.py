@@ -59,9 +59,7 @@ class Sampler:
         """Within it, the model computes with a draw in place of its posterior means."""
         return keras.StatelessScope([(s.centre, value) for s, value in zip(self.sources, drawn, strict=True)])
 
-    def forward(
-        self, images: Tensor, kept: Sequence[Tensor] | None, with_features: bool
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, kept: Sequence[Tensor] | None, with_features: bool) -> tuple[Tensor, Tensor]:
         """Float32 logits `[draw, case, class]` and, if asked, the last features under the posterior means."""
         graph = self.graph
         shared = run(graph.trunk, {graph.input: images})
@@ -70,38 +68,22 @@ class Sampler:
             with self.scope(self.draw(index) if kept is None else [values[index] for values in kept]):
                 return ops.cast(run(graph.tail, shared)[graph.output], "float32")
 
-        logits = (
-            _map_draws(one_draw, self.draws)
-            if graph.tail
-            else ops.cast(shared[graph.output], "float32")[None]
-        )
+        logits = _map_draws(one_draw, self.draws) if graph.tail else ops.cast(shared[graph.output], "float32")[None]
         if len(logits.shape) != 3:
-            raise InputError(
-                f"The model must return logits shaped [case, class], not {tuple(logits.shape[1:])}."
-            )
-        return two_or_more_classes(logits), self._features(shared) if with_features else ops.zeros_like(
-            logits[0]
-        )
+            raise InputError(f"The model must return logits shaped [case, class], not {tuple(logits.shape[1:])}.")
+        return two_or_more_classes(logits), self._features(shared) if with_features else ops.zeros_like(logits[0])
 
     def _features(self, shared: Values) -> Tensor:
-        features = (shared if self.graph.features in shared else run(self.graph.tail, shared))[
-            self.graph.features
-        ]
+        features = (shared if self.graph.features in shared else run(self.graph.tail, shared))[self.graph.features]
         features = ops.cast(features, "float32")
         return (
-            ops.mean(features, axis=tuple(range(1, len(features.shape) - 1)))
-            if len(features.shape) > 2
-            else features
+            ops.mean(features, axis=tuple(range(1, len(features.shape) - 1))) if len(features.shape) > 2 else features
         )
 
     def refresh(self) -> None:
         """Make the kept draws again if a posterior has changed since they were made."""
         with self._lock:
-            if (
-                self.sources
-                and self.bytes <= KEPT_BYTES
-                and (self._snapshot is None or self._differs(self._snapshot))
-            ):
+            if self.sources and self.bytes <= KEPT_BYTES and (self._snapshot is None or self._differs(self._snapshot)):
                 self._kept = None  # frees the old draws first
                 self._kept = self.stacked_draws()
                 self._snapshot = [ops.copy(ops.convert_to_tensor(weight)) for weight in self._weights()]
@@ -119,12 +101,8 @@ class Sampler:
         if kind not in self._compiled:
             self._compiled[kind] = self._compile_forward(images.shape[1:], with_features)
         size = len(images) if self._kept is None and self.sources else _chunk_size(images.shape[1:])
-        results = [
-            self._compiled[kind](images[at : at + size], self._kept) for at in range(0, len(images), size)
-        ]
-        logits, features = (
-            [ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True)
-        )
+        results = [self._compiled[kind](images[at : at + size], self._kept) for at in range(0, len(images), size)]
+        logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
         return np.concatenate(logits, axis=1), np.concatenate(features)
 
     def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
@@ -136,9 +114,7 @@ class Sampler:
         import tensorflow as tf
 
         kept = [tf.TensorSpec(values.shape) for values in self._kept or []]
-        traced = _compile(
-            lambda images, kept: forward(images, kept or None), [tf.TensorSpec((None, *shape)), kept]
-        )
+        traced = _compile(lambda images, kept: forward(images, kept or None), [tf.TensorSpec((None, *shape)), kept])
         return lambda images, kept: traced(images, kept or [])
 
 

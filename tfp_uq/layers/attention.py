@@ -39,8 +39,7 @@ class SwirlAttention(_KeepsShape):
     def build(self, input_shape: Shape) -> None:
         *grid, channels = input_shape
         self.scales = [
-            self._built(keras.layers.DepthwiseConv2D(size, padding="same"), input_shape)
-            for size in _SWIRL_KERNELS
+            self._built(keras.layers.DepthwiseConv2D(size, padding="same"), input_shape) for size in _SWIRL_KERNELS
         ]
         self.mix = self._built(convolution(channels, 1), (*grid, channels * len(_SWIRL_KERNELS)))
         self.norm = self._built(batch_norm(), input_shape)
@@ -117,20 +116,12 @@ class AttentionResidualBlock(_KeepsShape):
     """
 
     def __init__(
-        self,
-        filters: int,
-        strides: int = 1,
-        *,
-        swirl: str = "swirl",
-        feedback: str = "feedback",
-        **kwargs: Any,
+        self, filters: int, strides: int = 1, *, swirl: str = "swirl", feedback: str = "feedback", **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         for name, value, plain in (("swirl", swirl, "spatial"), ("feedback", feedback, "channel")):
             if value not in (name, "convolution", plain):
-                raise ValueError(
-                    f"`{name}` must be '{name}', 'convolution' or '{plain}'. Received: {name}={value!r}"
-                )
+                raise ValueError(f"`{name}` must be '{name}', 'convolution' or '{plain}'. Received: {name}={value!r}")
         self.filters, self.strides, self.swirl, self.feedback = filters, strides, swirl, feedback
 
     def build(self, input_shape: Shape) -> None:
@@ -149,7 +140,7 @@ class AttentionResidualBlock(_KeepsShape):
         self.projection = []
         if self.strides > 1 or input_shape[-1] != self.filters:
             self.projection = [
-                self._built(convolution(self.filters, 1, self.strides), input_shape),
+                self._built(convolution(self.filters, 1), input_shape),
                 self._built(batch_norm(), shape),
             ]
 
@@ -158,9 +149,11 @@ class AttentionResidualBlock(_KeepsShape):
         x = self.norms[1](self.second(x), training=training)
         for layer in self.attention:
             x = layer(x, training=training)
+        # Sliced, since the gradient of a narrow, strided 1x1 convolution crashes TensorFlow's oneDNN kernel.
+        skip = inputs[:, :: self.strides, :: self.strides]
         for layer in self.projection:
-            inputs = layer(inputs, training=training)
-        return ops.relu(x + inputs)
+            skip = layer(skip, training=training)
+        return ops.relu(x + skip)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         sides = (side and -(-side // self.strides) for side in input_shape[1:3])

@@ -51,6 +51,9 @@ class Convolution2DReparameterization(AffineLayer):
         return (*self.kernel_size, channels, self.filters)
 
     def _multiply(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1) and max(self.strides) > 1:
+            # The same sum. The gradient of a narrow, strided 1x1 convolution crashes TensorFlow's oneDNN kernel.
+            return ops.conv(inputs[:, :: self.strides[0], :: self.strides[1]], kernel, data_format="channels_last")
         return ops.conv(inputs, kernel, self.strides, self.padding, "channels_last", self.dilation_rate)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -15,9 +15,7 @@ class MemberChoice(RandomSource):
     def build(self, input_shape: list[tuple[int, ...]]) -> None:
         self.members = len(input_shape)
         equal = keras.initializers.Constant(1 / self.members)
-        self.centre = self.add_weight(
-            name="shares", shape=(self.members,), initializer=equal, trainable=False
-        )
+        self.centre = self.add_weight(name="shares", shape=(self.members,), initializer=equal, trainable=False)
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         return ops.sum(ops.stack(inputs, axis=-1) * self.centre, axis=-1)

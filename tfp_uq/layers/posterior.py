@@ -39,9 +39,7 @@ class GaussianPosterior(RandomSource):
         rho = (initial_stddev + math.log(-math.expm1(-initial_stddev))) / rho_scale
         options: dict[str, Any] = {"shape": shape, "autocast": False}
         self.centre = self.add_weight(name=f"{name}_mean", initializer=initializer, **options)
-        self.rho = self.add_weight(
-            name=f"{name}_rho", initializer=keras.initializers.Constant(rho), **options
-        )
+        self.rho = self.add_weight(name=f"{name}_rho", initializer=keras.initializers.Constant(rho), **options)
         self.anchor = (
             self.add_weight(name=f"{name}_anchor", initializer="zeros", trainable=False, **options)
             if anchored

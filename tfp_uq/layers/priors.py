@@ -30,9 +30,7 @@ class Prior:
         """This prior, scaled to the given standard deviation if it was given no scale."""
         if self.scale is not None:
             return self
-        return dataclasses.replace(
-            self, scale=self.gain * stddev / dataclasses.replace(self, scale=1.0).stddev
-        )
+        return dataclasses.replace(self, scale=self.gain * stddev / dataclasses.replace(self, scale=1.0).stddev)
 
     @property
     def stddev(self) -> float:
@@ -108,11 +106,7 @@ class ScaleMixturePrior(Prior):
         return -ops.sum(larger + ops.log(ops.exp(first - larger) + ops.exp(second - larger)))
 
 
-_FAMILIES: dict[str, type[Prior]] = {
-    "gaussian": GaussianPrior,
-    "laplace": LaplacePrior,
-    "mixture": ScaleMixturePrior,
-}
+_FAMILIES: dict[str, type[Prior]] = {"gaussian": GaussianPrior, "laplace": LaplacePrior, "mixture": ScaleMixturePrior}
 
 
 def as_prior(given: Any) -> Prior:
@@ -148,9 +142,7 @@ def _from_tfp(distribution: Any) -> Prior:
         parts = distribution.components
         if len(parts) == 2 and all(isinstance(part, tfd.Normal) for part in parts):
             return _two_normals(parts, distribution.cat)
-    raise ValueError(
-        f"A TFP prior must be a Normal, a Laplace or a mixture of two Normals. Received: {distribution}"
-    )
+    raise ValueError(f"A TFP prior must be a Normal, a Laplace or a mixture of two Normals. Received: {distribution}")
 
 
 def _two_normals(parts: list[Any], choice: Any) -> Prior:

@@ -46,9 +46,7 @@ def bucan(
     check_shapes(input_shape, num_classes)
     if not width > 0:
         raise ValueError(f"`width` must be positive. Received: width={width}")
-    posterior = posterior_options(
-        num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale
-    )
+    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
 
     def scaled(filters: int) -> int:
         return max(round(filters * width), 2)
@@ -57,10 +55,6 @@ def bucan(
     x = convolution(scaled(_STEM), 3, name="stem")(normalizer(normalization)(pixels))
     x = keras.layers.ReLU(name="stem_relu")(batch_norm(name="stem_norm")(x))
     for number, (filters, strides) in enumerate(_BLOCKS, start=1):
-        x = AttentionResidualBlock(
-            scaled(filters), strides, swirl=swirl, feedback=feedback, name=f"block_{number}"
-        )(x)
+        x = AttentionResidualBlock(scaled(filters), strides, swirl=swirl, feedback=feedback, name=f"block_{number}")(x)
     x = keras.layers.GlobalAveragePooling2D(name="pool")(x)
-    return keras.Model(
-        pixels, classify(x, num_classes, dropout, None if deterministic else posterior), name="bucan"
-    )
+    return keras.Model(pixels, classify(x, num_classes, dropout, None if deterministic else posterior), name="bucan")

@@ -51,9 +51,7 @@ def load_backbone(
 
 def _application(name: str) -> Any:
     wanted = name.casefold().replace("-", "").replace("_", "")
-    found = (
-        getattr(keras.applications, known) for known in dir(keras.applications) if known.casefold() == wanted
-    )
+    found = (getattr(keras.applications, known) for known in dir(keras.applications) if known.casefold() == wanted)
     return next(filter(callable, found), None)
 
 
@@ -61,9 +59,7 @@ def _from_applications(name: str, build: Any, size: tuple[int, int], weights: Pa
     if weights is not None and Path(weights).is_dir():
         files = sorted(Path(weights).glob("*.h5"))
         if len(files) != 1:
-            raise BackboneUnavailable(
-                f"{weights} must hold one .h5 file of {name} weights, not {len(files)}."
-            )
+            raise BackboneUnavailable(f"{weights} must hold one .h5 file of {name} weights, not {len(files)}.")
         weights = files[0]
     try:
         network = build(include_top=False, weights=str(weights or "imagenet"), input_shape=(*size, 3))
@@ -76,9 +72,7 @@ def _from_applications(name: str, build: Any, size: tuple[int, int], weights: Pa
 
     # Each `preprocess_input` is affine, some with the channels reversed. Probing gives it as a layer that saves.
     preprocess = importlib.import_module(build.__module__).preprocess_input
-    probes = np.asarray(preprocess(np.vstack([np.zeros(3), 255 * np.eye(3)]).astype("float32")[None, None]))[
-        0, 0
-    ]
+    probes = np.asarray(preprocess(np.vstack([np.zeros(3), 255 * np.eye(3)]).astype("float32")[None, None]))[0, 0]
 
     def normalize(pixels: Tensor) -> Tensor:
         layer = keras.layers.Dense(3, trainable=False, name="normalize", dtype="float32")
@@ -90,6 +84,11 @@ def _from_applications(name: str, build: Any, size: tuple[int, int], weights: Pa
 
 
 def _from_hub(name: str, preset: str, size: tuple[int, int], normalization: Normalization | None) -> Backbone:
+    if "://" not in preset and not Path(preset).exists() and "_" not in preset:  # KerasHub's own names all have one
+        raise BackboneUnavailable(
+            f"There is no model '{name}'. Choose bayesian-cnn, modified-bayesian-cnn, bucan, compact-cnn, "
+            f"{', '.join(PRESETS)}, a keras.applications network such as vgg16, or a KerasHub preset."
+        )
     try:
         import keras_hub
     except ImportError:
@@ -106,17 +105,13 @@ def _from_hub(name: str, preset: str, size: tuple[int, int], normalization: Norm
             f"{preset} where there is a network, and pass its folder as --weights."
         ) from None
     if normalization is None:
-        raise BackboneUnavailable(
-            f"The preset '{name}' does not state its normalisation. Pass `normalization=`."
-        )
+        raise BackboneUnavailable(f"The preset '{name}' does not state its normalisation. Pass `normalization=`.")
 
     stages = list(getattr(network, "pyramid_outputs", {}).values())
     last = keras.tree.flatten(network.outputs)[0]
     # Earlier stages are less particular to ImageNet, and medical images gain from them.
     earlier = stages[-3:-1] if len(last.shape) == 4 else stages[-5:-1:2]
-    return Backbone(
-        keras.Model(network.inputs[0], [*earlier, last], name="backbone"), normalizer(normalization)
-    )
+    return Backbone(keras.Model(network.inputs[0], [*earlier, last], name="backbone"), normalizer(normalization))
 
 
 def _image_shape(config: dict[str, Any], size: tuple[int, int]) -> tuple[int, ...]:
@@ -136,10 +131,7 @@ def _published_normalization(preset: str) -> Normalization | None:
     except (ValueError, FileNotFoundError):
         converter = None
     if converter is not None and converter.scale is not None:
-        scale, offset = (
-            np.asarray(converter.scale),
-            np.asarray(0 if converter.offset is None else converter.offset),
-        )
+        scale, offset = (np.asarray(converter.scale), np.asarray(0 if converter.offset is None else converter.offset))
         return (-offset / scale).tolist(), (1 / scale).tolist()
 
     path = Path(preset, "preprocessor_config.json")

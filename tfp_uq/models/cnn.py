@@ -78,9 +78,7 @@ def bayesian_cnn(
     else:
         x = keras.layers.ReLU(name="relu")(x)
     logits = dense(num_classes, kernel_initializer=near_zero(), name="logits", dtype="float32")(drop(x))
-    return keras.Model(
-        pixels, logits, name="modified_bayesian_cnn" if adaptive_activation else "bayesian_cnn"
-    )
+    return keras.Model(pixels, logits, name="modified_bayesian_cnn" if adaptive_activation else "bayesian_cnn")
 
 
 def modified_bayesian_cnn(

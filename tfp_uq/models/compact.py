@@ -11,9 +11,9 @@ from tfp_uq.layers import DenseFlipout
 from tfp_uq.layers.attention import batch_norm, convolution
 from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, classify, normalizer, posterior_options
 
-_STAGES = (24, 48, 96)
+_STAGES = (32, 64, 128)
 _HIDDEN = 128
-_LARGEST_GRID = 64
+_LARGEST_GRID = 32  # the first convolution strides down to this
 
 
 def compact_cnn(
@@ -36,9 +36,7 @@ def compact_cnn(
     other arguments are `bayesian_cnn`'s.
     """
     check_shapes(input_shape, num_classes)
-    posterior = posterior_options(
-        num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale
-    )
+    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
     pixels = keras.Input(tuple(input_shape), name="pixels")
     x = normalizer(normalization)(pixels)
     stride = -(-min(input_shape[:2]) // _LARGEST_GRID)

@@ -40,9 +40,7 @@ def to_bayesian(
         beta, options: As for `bayesian_cnn` and `layers.BayesianLayer`.
     """
     if layers not in ("all", "last") or not delta > 0:
-        raise ValueError(
-            f"`layers` must be 'all' or 'last', and `delta` positive. Received: {layers!r}, {delta}"
-        )
+        raise ValueError(f"`layers` must be 'all' or 'last', and `delta` positive. Received: {layers!r}, {delta}")
     chosen = [layer for layer in _leaves(model) if _is_convertible(layer)][0 if layers == "all" else -1 :]
     if not chosen:
         raise InputError(f"Model '{model.name}' has no Dense or Conv2D layer to convert.")
@@ -53,9 +51,7 @@ def to_bayesian(
             return type(layer).from_config(config | ({"trainable": False} if layers == "last" else {}))
         is_dense = isinstance(layer, keras.layers.Dense)
         kept = {
-            name: config[name]
-            for name in config
-            if name in (_DENSE_SETTINGS if is_dense else _CONVOLUTION_SETTINGS)
+            name: config[name] for name in config if name in (_DENSE_SETTINGS if is_dense else _CONVOLUTION_SETTINGS)
         }
         return (DenseFlipout if is_dense else Convolution2DReparameterization)(**kept, **posterior)
 
@@ -76,11 +72,7 @@ def to_mc_dropout(model: keras.Model) -> keras.Model:
         raise InputError(f"Model '{model.name}' has no Dropout layer.")
 
     def convert(layer: keras.Layer, config: dict[str, Any]) -> keras.Layer:
-        return (
-            MonteCarloDropout(layer.rate, name=layer.name)
-            if is_dropout(layer)
-            else type(layer).from_config(config)
-        )
+        return MonteCarloDropout(layer.rate, name=layer.name) if is_dropout(layer) else type(layer).from_config(config)
 
     return _copy(model, convert)[0]
 
@@ -104,12 +96,9 @@ def ensemble(members: Sequence[keras.Model]) -> keras.Model:
 
 def _leaves(model: keras.Model) -> list[keras.Layer]:
     if not isinstance(model, keras.Sequential | keras.Function) or not model.built:
-        raise InputError(
-            f"Only a built Functional or Sequential model can be converted, which '{model.name}' is not."
-        )
+        raise InputError(f"Only a built Functional or Sequential model can be converted, which '{model.name}' is not.")
     nested = (
-        _leaves(layer) if isinstance(layer, keras.Sequential | keras.Function) else [layer]
-        for layer in model.layers
+        _leaves(layer) if isinstance(layer, keras.Sequential | keras.Function) else [layer] for layer in model.layers
     )
     return [layer for layers in nested for layer in layers]
 

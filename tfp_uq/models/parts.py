@@ -21,9 +21,7 @@ IMAGENET: Normalization = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 def normalizer(normalization: Normalization) -> keras.Layer:
     """The layer that computes `(pixels - mean) / stddev`."""
     mean, stddev = (np.asarray(values, dtype=float) for values in normalization)
-    return keras.layers.Rescaling(
-        (1 / stddev).tolist(), (-mean / stddev).tolist(), name="normalize", dtype="float32"
-    )
+    return keras.layers.Rescaling((1 / stddev).tolist(), (-mean / stddev).tolist(), name="normalize", dtype="float32")
 
 
 def posterior_options(num_examples: int, beta: float, **options: Any) -> dict[str, Any]:

@@ -47,10 +47,7 @@ def pretrained(
 
 
 def pretrained_trunk(
-    input_shape: Sequence[int],
-    name: str,
-    weights: PathLike | None = None,
-    normalization: Normalization | None = None,
+    input_shape: Sequence[int], name: str, weights: PathLike | None = None, normalization: Normalization | None = None
 ) -> keras.Model:
     backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")
@@ -76,13 +73,9 @@ def feature_head(
     deterministic: bool = False,
 ) -> keras.Model:
     prior = as_prior(prior).with_default_scale(prior_scale)
-    posterior = posterior_options(
-        num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale
-    )
+    posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
     features = keras.Input(tuple(input_shape), name="features")
-    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(
-        features
-    )
+    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(features)
     head = keras.Model(
         features, classify(standard, num_classes, dropout, None if deterministic else posterior), name="head"
     )

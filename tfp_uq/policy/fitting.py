@@ -32,30 +32,22 @@ def fit_policy(
         point = _operating_point(policy.apply(validation), goals.sensitivity)
         policy = dataclasses.replace(policy, operating_point=point)
     if "unfamiliarity" in validation.scores:
-        policy = dataclasses.replace(
-            policy, unfamiliar_above=_familiar_limit(validation.scores["unfamiliarity"])
-        )
+        policy = dataclasses.replace(policy, unfamiliar_above=_familiar_limit(validation.scores["unfamiliarity"]))
 
     chosen = policy.apply(validation)
     kind, value = goals.target
     score = goals.score or ("aleatoric" if kind == "normalised" else _best_score(chosen))
     if score not in chosen.score_names:
-        raise InputError(
-            f"There is no score '{score}' to refer by. Choose from {', '.join(chosen.score_names)}."
-        )
+        raise InputError(f"There is no score '{score}' to refer by. Choose from {', '.join(chosen.score_names)}.")
     if kind == "keep":
-        familiar = (
-            chosen.score(score) if chosen.unfamiliar is None else chosen.score(score)[~chosen.unfamiliar]
-        )
+        familiar = chosen.score(score) if chosen.unfamiliar is None else chosen.score(score)[~chosen.unfamiliar]
         share = min(value * len(chosen) / len(familiar), 1)
         policy = dataclasses.replace(
             policy, score=score, threshold=float(between_values(familiar, np.array([share]))[0])
         )
     elif kind == "normalised":
         scores = (chosen if training is None else policy.apply(training)).score(score)
-        policy = dataclasses.replace(
-            policy, score=score, threshold=float(scores.min() + value * np.ptp(scores))
-        )
+        policy = dataclasses.replace(policy, score=score, threshold=float(scores.min() + value * np.ptp(scores)))
     if calibration is None:
         return policy
 
@@ -73,9 +65,7 @@ def check_goals(goals: Goals, class_names: tuple[str, ...]) -> Roles:
     """The classes' roles, or an error if these classes cannot meet the goals."""
     roles = Roles.of(class_names, goals.positive_class, goals.healthy_class, goals.ordered)
     if goals.sensitivity is not None and len(class_names) != 2:
-        raise InputError(
-            "--sensitivity sets an operating point between two classes. With more, use --max-missed."
-        )
+        raise InputError("--sensitivity sets an operating point between two classes. With more, use --max-missed.")
     if goals.max_missed is not None and roles.healthy is None:
         raise InputError("--max-missed needs to know the class without disease: give --healthy-class.")
     return roles
@@ -96,9 +86,7 @@ def fit_temperature(predictions: Predictions) -> float:
     labels, logits = predictions.labels, predictions.logits.astype(float)
     # Platt's soft targets: with no error among the cases, hard ones would drive the temperature to zero.
     doubt = 1 / (len(labels) + 2)
-    targets = np.where(
-        np.eye(logits.shape[-1], dtype=bool)[labels], 1 - doubt, doubt / (logits.shape[-1] - 1)
-    )
+    targets = np.where(np.eye(logits.shape[-1], dtype=bool)[labels], 1 - doubt, doubt / (logits.shape[-1] - 1))
 
     def loss(log_temperature: float) -> float:
         probabilities = softmax(logits / np.exp(log_temperature)).mean(axis=0)
@@ -132,8 +120,4 @@ def _best_score(cases: Decisions) -> str:
 
 def _without_copies(cases: Predictions) -> Predictions:
     """A copy is no new evidence."""
-    return (
-        cases[~pd.Series(cases.columns["digest"]).duplicated().to_numpy()]
-        if "digest" in cases.columns
-        else cases
-    )
+    return cases[~pd.Series(cases.columns["digest"]).duplicated().to_numpy()] if "digest" in cases.columns else cases

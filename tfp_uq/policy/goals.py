@@ -53,9 +53,7 @@ class Goals:
             value = getattr(self, name)
             may_be_one = name in ("keep", "normalised", "sensitivity")
             if value is not None and not (0 < value < 1 or (value == 1 and may_be_one)):
-                raise InputError(
-                    f"{_flag(name)} must be a share between 0 and 1, such as 0.05 for 5%, not {value:g}."
-                )
+                raise InputError(f"{_flag(name)} must be a share between 0 and 1, such as 0.05 for 5%, not {value:g}.")
 
     @property
     def target(self) -> tuple[str, float]:

@@ -22,9 +22,7 @@ def certify(
     the validation cases give the lowest limit. Calibration cases choose neither the thresholds nor the start.
     """
     thresholds = between_values(validation.score(score), np.linspace(0, 1, _CANDIDATES + 1)[1:])
-    start = (
-        int(np.argmin(_limits(validation, score, risk, thresholds, confidence))) if risk == "max_error" else 0
-    )
+    start = int(np.argmin(_limits(validation, score, risk, thresholds, confidence))) if risk == "max_error" else 0
     limits = _limits(calibration, score, risk, thresholds, confidence)[start:]
     passed = int(np.cumprod(limits <= target).sum())
     patients = int(patient_numbers(calibration.calibrated).max()) + 1
@@ -54,16 +52,9 @@ def _limits(cases: Decisions, score: str, risk: str, thresholds: np.ndarray, con
         return counts.cumsum(axis=1)[:, :-1]
 
     if risk == "max_error":
-        events, totals = (
-            count(cases.prediction != cases.labels, kept_from),
-            count(np.ones(len(cases)), kept_from),
-        )
+        events, totals = (count(cases.prediction != cases.labels, kept_from), count(np.ones(len(cases)), kept_from))
     else:
         diseased = cases.labels != cases.roles.healthy
         events = count(diseased & (cases.prediction == cases.roles.healthy), kept_from)
         totals = count(diseased, np.zeros_like(kept_from))
-    return (
-        exact_upper(events[0], totals[0], confidence)
-        if independent
-        else patient_upper(events, totals, confidence)
-    )
+    return exact_upper(events[0], totals[0], confidence) if independent else patient_upper(events, totals, confidence)

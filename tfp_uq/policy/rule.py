@@ -83,9 +83,7 @@ class Policy:
         """Calibrated values and decisions."""
         names, unnamed = predictions.class_names, tuple(map(str, range(len(self.class_names))))
         if names not in (self.class_names, unnamed):
-            raise InputError(
-                f"The policy is for classes {self.class_names}, but the predictions have {names}."
-            )
+            raise InputError(f"The policy is for classes {self.class_names}, but the predictions have {names}.")
         if self.unfamiliar_above is not None and "unfamiliarity" not in predictions.scores:
             raise InputError(
                 "This policy also refers unfamiliar images, but the predictions have no `unfamiliarity`. "
@@ -95,9 +93,7 @@ class Policy:
             raise InputError(f"The policy refers by '{self.score}', which these predictions lack.")
         logits = predictions.logits.astype(float)
         outcome = self.decide(logits, predictions.scores)
-        calibrated = dataclasses.replace(
-            predictions, logits=logits / self.temperature, class_names=self.class_names
-        )
+        calibrated = dataclasses.replace(predictions, logits=logits / self.temperature, class_names=self.class_names)
         parts = (outcome.get(name) for name in ("reason", "unfamiliar", "prediction_set"))
         return Decisions(calibrated, self.roles, outcome["prediction"], *parts)
 
@@ -109,15 +105,11 @@ class Policy:
             prediction = xp.argmax(probabilities, axis=-1)
         else:
             positive = 1 - self.roles.healthy
-            prediction = xp.where(
-                probabilities[:, positive] >= self.operating_point, positive, self.roles.healthy
-            )
+            prediction = xp.where(probabilities[:, positive] >= self.operating_point, positive, self.roles.healthy)
         outcome = {"draws": draws, "probabilities": probabilities, "prediction": prediction}
         if self.set_floors is not None:
             floors = xp.array(self.set_floors, dtype=probabilities.dtype)
-            outcome["prediction_set"] = probabilities >= xp.minimum(
-                floors, xp.max(probabilities, -1, keepdims=True)
-            )
+            outcome["prediction_set"] = probabilities >= xp.minimum(floors, xp.max(probabilities, -1, keepdims=True))
         if self.unfamiliar_above is not None:
             outcome["unfamiliar"] = scores["unfamiliarity"] > self.unfamiliar_above
         if self.score is None:
@@ -142,9 +134,7 @@ class Policy:
     def from_dict(cls, stored: Mapping[str, Any]) -> Policy:
         kinds: dict[str, Any] = {"roles": Roles, "goals": Goals, "bound": Bound}
         fields = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-        return cls(
-            **fields | {name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}
-        )
+        return cls(**fields | {name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)})
 
     def __str__(self) -> str:
         from tfp_uq.policy.wording import describe

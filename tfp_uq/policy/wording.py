@@ -12,10 +12,7 @@ _SCORES = {
     "aleatoric": "aleatoric uncertainty",
     "epistemic": "epistemic uncertainty",
 }
-_RISKS = {
-    "max_error": "the error among kept cases",
-    "max_missed": "the share of diseased cases cleared without review",
-}
+_RISKS = {"max_error": "the error among kept cases", "max_missed": "the share of diseased cases cleared without review"}
 
 
 def score_phrase(name: str) -> str:
@@ -26,9 +23,7 @@ def describe(policy: Policy) -> dict[str, str]:
     """How each part of the policy was chosen, by topic."""
     goals = policy.goals
     if goals is None:
-        return {
-            "Policy": "None was fitted here. Probabilities and decisions are as given, and nothing is promised."
-        }
+        return {"Policy": "None was fitted here. Probabilities and decisions are as given, and nothing is promised."}
     lines = {"Temperature": f"{policy.temperature:.3g}, which minimises NLL on validation cases."}
     if policy.operating_point is not None and policy.roles.healthy is not None:
         why = (

@@ -41,10 +41,7 @@ class Entry:
 
         parts = [fold.calibrated for fold in self.folds]
         columns, scores = (
-            {
-                name: np.concatenate([getattr(part, kind)[name] for part in parts])
-                for name in getattr(parts[0], kind)
-            }
+            {name: np.concatenate([getattr(part, kind)[name] for part in parts]) for name in getattr(parts[0], kind)}
             for kind in ("columns", "scores")
         )
         columns["fold"] = np.repeat(np.arange(len(parts)) + 1, list(map(len, parts)))
@@ -52,9 +49,7 @@ class Entry:
             np.concatenate([part.logits for part in parts], 1), parts[0].class_names, columns, scores
         )
         return Decisions(
-            calibrated,
-            self.folds[0].roles,
-            *map(joined, ("prediction", "reason", "unfamiliar", "prediction_set")),
+            calibrated, self.folds[0].roles, *map(joined, ("prediction", "reason", "unfamiliar", "prediction_set"))
         )
 
 
@@ -116,9 +111,7 @@ def write_comparison(
         write_table(stage / TABLE, table.reset_index())
         for at, (name, cases) in enumerate(pooled.items(), start=1):
             cases.to_csv(stage / "predictions" / f"{at}_{re.sub(r'[^A-Za-z0-9.-]', '_', name)[-60:]}.csv")
-        (stage / PAGE).write_text(
-            page.render(TITLE, summary, warnings, sections), "utf-8", "backslashreplace"
-        )
+        (stage / PAGE).write_text(page.render(TITLE, summary, warnings, sections), "utf-8", "backslashreplace")
     return Comparison(out / PAGE, table)
 
 
@@ -131,9 +124,7 @@ def _sections(
     facts: dict[str, str],
 ) -> page.Sections:
     def by_metric(cell: Callable[[str, pd.Series], str], caption: str) -> Table:
-        rows = [
-            [METRICS[metric][0], *(cell(metric, row) for _, row in table.iterrows())] for metric in metrics
-        ]
+        rows = [[METRICS[metric][0], *(cell(metric, row) for _, row in table.iterrows())] for metric in metrics]
         return Table(["Metric", *table.index], rows, caption)
 
     def with_interval(metric: str, row: pd.Series) -> str:
@@ -142,19 +133,12 @@ def _sections(
 
     def with_spread(metric: str, row: pd.Series) -> str:
         spread = row[f"{metric}_std"]
-        return number(metric, row[f"{metric}_mean"]) + (
-            "" if np.isnan(spread) else f" ± {number(metric, spread)}"
-        )
+        return number(metric, row[f"{metric}_mean"]) + ("" if np.isnan(spread) else f" ± {number(metric, spread)}")
 
-    cost = [
-        [name, f"{entry.parameters:,}", f"{entry.images_per_second:,.0f}"] for name, entry in entries.items()
-    ]
+    cost = [[name, f"{entry.parameters:,}", f"{entry.images_per_second:,.0f}"] for name, entry in entries.items()]
     return {
         "Pooled over folds": [
-            by_metric(
-                with_interval,
-                "With 95% intervals from a bootstrap over patients, or images if none are known.",
-            )
+            by_metric(with_interval, "With 95% intervals from a bootstrap over patients, or images if none are known.")
         ],
         "Across folds": [by_metric(with_spread, "Mean and standard deviation.")],
         "Referral and calibration": [_curves(pooled)],
@@ -176,15 +160,10 @@ def _paired(pooled: dict[str, Decisions]) -> Table:
     for first, second in itertools.combinations(pooled, 2):
         differences = evaluation.paired_bootstrap(pooled[first], pooled[second])
         cells = [
-            "{:+.3f} ({:+.3f} to {:+.3f}), p = {:.3f}".format(*differences.loc[name])
-            for name in ("accuracy", "auc")
+            "{:+.3f} ({:+.3f} to {:+.3f}), p = {:.3f}".format(*differences.loc[name]) for name in ("accuracy", "auc")
         ]
         rows.append(
-            [
-                f"{first} minus {second}",
-                *cells,
-                f"{evaluation.mcnemar(pooled[first], pooled[second])['p_value']:.3g}",
-            ]
+            [f"{first} minus {second}", *cells, f"{evaluation.mcnemar(pooled[first], pooled[second])['p_value']:.3g}"]
         )
     caption = "Differences are from a paired bootstrap over patients. McNemar's test ignores patients. No p-value is adjusted for several comparisons."
     return Table(("Pair", "Accuracy", "ROC-AUC", "McNemar's p"), rows, caption)

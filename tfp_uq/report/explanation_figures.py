@@ -10,12 +10,7 @@ from tfp_uq.decisions import Decisions
 from tfp_uq.report.image_figures import show
 from tfp_uq.report.style import COLOURS, Plate, panels, short
 
-_REFERRAL = {
-    "Kept, healthy": "#0072B2",
-    "Kept, diseased": "#D55E00",
-    "Referred": "#CCCCCC",
-    "Unfamiliar": "#222222",
-}
+_REFERRAL = {"Kept, healthy": "#0072B2", "Kept, diseased": "#D55E00", "Referred": "#CCCCCC", "Unfamiliar": "#222222"}
 _LARGEST_GRID = 4000
 
 
@@ -57,13 +52,10 @@ def slide(name: str, patient: str, patches: Decisions) -> Plate:
     if "label" in columns:
         layers = {"Truth": (np.where(columns["label"] < 0, np.nan, columns["label"]), "classes"), **layers}
 
-    figure, axes = panels(
-        3, 2, height=float(np.clip(2.2 * (down.max() + 1) / (across.max() + 1) + 0.5, 1.8, 4))
-    )
+    figure, axes = panels(3, 2, height=float(np.clip(2.2 * (down.max() + 1) / (across.max() + 1) + 0.5, 1.8, 4)))
     keys = {
         "classes": {
-            f"Class {short(known)}": COLOURS[at % len(COLOURS)]
-            for at, known in enumerate(patches.class_names)
+            f"Class {short(known)}": COLOURS[at % len(COLOURS)] for at, known in enumerate(patches.class_names)
         },
         "referral": _REFERRAL
         if healthy is not None
@@ -80,15 +72,11 @@ def slide(name: str, patient: str, patches: Decisions) -> Plate:
             legend += [Patch(color=colour, label=label) for label, colour in keys[colours].items() if label]
         else:
             top = 1 if colours == "coolwarm" else None
-            figure.colorbar(
-                ax.imshow(grid, cmap=colours, vmin=0, vmax=top, interpolation="nearest"), ax=ax, shrink=0.8
-            )
+            figure.colorbar(ax.imshow(grid, cmap=colours, vmin=0, vmax=top, interpolation="nearest"), ax=ax, shrink=0.8)
     for ax in axes:
         ax.set_axis_off()
     axes[-1].legend(handles=list({patch.get_label(): patch for patch in legend}.values())[-16:], loc="center")
-    return Plate.of(
-        name, figure, f"Patient {patient}: {len(patches):,} patches at their places on the slide."
-    )
+    return Plate.of(name, figure, f"Patient {patient}: {len(patches):,} patches at their places on the slide.")
 
 
 def _grid_positions(coordinates: np.ndarray) -> np.ndarray:

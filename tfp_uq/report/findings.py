@@ -46,22 +46,16 @@ class Findings:
             evaluation.intervals(cases),
             evaluation.calibration_error(raw),
             evaluation.calibration_error(cases),
-            pd.DataFrame(
-                [(curve.aurc, curve.augrc) for curve in curves.values()], list(curves), ["aurc", "augrc"]
-            ),
+            pd.DataFrame([(curve.aurc, curve.augrc) for curve in curves.values()], list(curves), ["aurc", "augrc"]),
             classes.fillna({"cases": 0}).drop(columns="missed", errors="ignore"),
-            None
-            if patients is None
-            else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
+            None if patients is None else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
             by_subgroup,
             {change: _under_shift(policy.apply(shifted)) for change, shifted in evidence.shifts.items()},
         )
 
     def to_dict(self) -> dict[str, Any]:
         def ece(error: CalibrationError) -> dict[str, Any]:
-            return {
-                name: getattr(error, name) for name in ("value", "variant", "bins", "cases", "noise_floor")
-            }
+            return {name: getattr(error, name) for name in ("value", "variant", "bins", "cases", "noise_floor")}
 
         return {
             "metrics": self.scores.to_dict("index"),
@@ -70,10 +64,7 @@ class Findings:
             "by_class": self.classes.to_dict("index"),
             "by_patient": None if self.patients is None else self.patients.to_dict("index"),
             "by_subgroup": {
-                column: {
-                    value: {"cases": count, **scores.to_dict("index")}
-                    for value, (count, scores) in found.items()
-                }
+                column: {value: {"cases": count, **scores.to_dict("index")} for value, (count, scores) in found.items()}
                 for column, found in self.subgroups.items()
             },
             "shifts": self.shifts,

@@ -22,9 +22,7 @@ def check_folder(out: Path, names: Iterable[str], title: str = "Uncertainty repo
     if _MARK in head and f"<title>{title}<".encode() in head:
         return
     if taken := [name for name in (PAGE, *names) if (out / name).exists()]:
-        raise InputError(
-            f"{out} already holds {listing(taken)}, which this would replace. Choose another folder."
-        )
+        raise InputError(f"{out} already holds {listing(taken)}, which this would replace. Choose another folder.")
 
 
 @contextlib.contextmanager

@@ -45,9 +45,7 @@ def galleries(cases: Decisions, evidence: Evidence) -> list[Plate]:
     rng = np.random.default_rng(0)
     by_doubt = np.argsort(cases.score("decision"), kind="stable")
     chosen = {
-        "outcomes": {
-            name: rng.permutation(np.flatnonzero(rows))[:_PER_ROW] for name, rows in outcomes.items()
-        },
+        "outcomes": {name: rng.permutation(np.flatnonzero(rows))[:_PER_ROW] for name, rows in outcomes.items()},
         "extremes": {
             "Most certain": by_doubt[:_PER_ROW],
             "Least certain": by_doubt[::-1][:_PER_ROW],
@@ -60,16 +58,10 @@ def galleries(cases: Decisions, evidence: Evidence) -> list[Plate]:
     maps = evidence.maps(rows, cases.prediction[rows]) if evidence.maps else None
     heat = {} if maps is None else dict(zip(rows, maps, strict=True))
     legend = "p is the decided class's probability; A and E are aleatoric and epistemic uncertainty."
-    legend += (
-        " Beside each image is its Grad-CAM map for the decided class, averaged over draws." if heat else ""
-    )
-    captions = {
-        "outcomes": "Cases of each outcome, drawn at random.",
-        "extremes": "The extremes of certainty.",
-    }
+    legend += " Beside each image is its Grad-CAM map for the decided class, averaged over draws." if heat else ""
+    captions = {"outcomes": "Cases of each outcome, drawn at random.", "extremes": "The extremes of certainty."}
     return [
-        _gallery(name, groups, cases, images, heat, f"{captions[name]} {legend}")
-        for name, groups in chosen.items()
+        _gallery(name, groups, cases, images, heat, f"{captions[name]} {legend}") for name, groups in chosen.items()
     ]
 
 
@@ -115,33 +107,21 @@ def embedding(cases: Decisions, evidence: Evidence) -> Plate | None:
         return None
     rows = np.sort(np.random.default_rng(0).permutation(len(cases))[:_EMBEDDED])
     pixels = np.stack(
-        [
-            resize(image, (16, 16)).ravel()
-            for some in np.array_split(rows, 10)
-            for image in evidence.images(some)
-        ]
+        [resize(image, (16, 16)).ravel() for some in np.array_split(rows, 10) for image in evidence.images(some)]
     )
     if not np.ptp(pixels, axis=0).any():
         return None
     reduced = PCA(min(30, len(rows) - 1), random_state=0).fit_transform(pixels)
-    points = TSNE(3, perplexity=min(30, (len(rows) - 1) / 3), max_iter=400, random_state=0).fit_transform(
-        reduced
-    )
+    points = TSNE(3, perplexity=min(30, (len(rows) - 1) / 3), max_iter=400, random_state=0).fit_transform(reduced)
     uncertainty, labels = normalised(cases.epistemic)[rows], cases.labels[rows]
     limits = {f"{axis}lim": np.quantile(points[:, at], [0.005, 0.995]) for at, axis in enumerate("xyz")}
     figure, axes = panels(3, subplot_kw={"projection": "3d"})
     for ax, (title, (low, high)) in zip(axes, _BANDS.items(), strict=True):
         band = (uncertainty > low) & (uncertainty <= high)
         for at, name in enumerate(cases.class_names):
-            look = {
-                "color": COLOURS[at % len(COLOURS)],
-                "marker": "o^sD"[at // len(COLOURS) % 4],
-                "depthshade": False,
-            }
+            look = {"color": COLOURS[at % len(COLOURS)], "marker": "o^sD"[at // len(COLOURS) % 4], "depthshade": False}
             ax.scatter(*points[band & (labels == at)].T, s=8, alpha=0.7, label=f"Class {short(name)}", **look)
-        ax.set(
-            title=f"{title} ({band.sum()} cases)", xticklabels=[], yticklabels=[], zticklabels=[], **limits
-        )
+        ax.set(title=f"{title} ({band.sum()} cases)", xticklabels=[], yticklabels=[], zticklabels=[], **limits)
     if len(cases.class_names) <= 12:
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     caption = f"3-D t-SNE of the pixels (at 16x16) of {len(rows)} cases, in bands of normalised epistemic uncertainty."

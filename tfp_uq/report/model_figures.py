@@ -31,32 +31,22 @@ def training(history: list[dict[str, float]]) -> Plate | None:
         if name == "accuracy":
             as_percent(ax.yaxis)
     axes[0].legend()
-    caption = (
-        "Training figures are under weight noise and augmentation; validation figures average several draws."
-    )
+    caption = "Training figures are under weight noise and augmentation; validation figures average several draws."
     return Plate.of("training", figure, caption)
 
 
 def posterior(summaries: list[dict[str, Any]], trace: list[dict[str, Any]]) -> Plate:
     epochs = pd.DataFrame(trace, columns=["epoch", "layer", "weight", "mean", "stddev"])
-    followed = list(epochs[epochs.weight == "kernel"].layer.unique()[-2:-1]) or list(
-        epochs.layer.unique()[:1]
-    )
+    followed = list(epochs[epochs.weight == "kernel"].layer.unique()[-2:-1]) or list(epochs.layer.unique()[:1])
     followed += [name for name in epochs[epochs.weight == "alpha"].layer.unique()[:1] if name not in followed]
     figure, (widths, *axes) = panels(1 + len(followed), height=3.0)
 
     shown = summaries[-_MOST_LAYERS:]
     rows = np.arange(len(shown))
-    low, median, high = np.array(
-        [np.divide(layer["stddev_quantiles"], layer["prior_stddev"]) for layer in shown]
-    ).T
+    low, median, high = np.array([np.divide(layer["stddev_quantiles"], layer["prior_stddev"]) for layer in shown]).T
     widths.errorbar(median, rows, xerr=[median - low, high - median], fmt="o", markersize=4, label="Now")
     widths.plot(
-        [layer["initial_stddev"] / layer["prior_stddev"] for layer in shown],
-        rows,
-        "|",
-        color=RED,
-        label="Start",
+        [layer["initial_stddev"] / layer["prior_stddev"] for layer in shown], rows, "|", color=RED, label="Start"
     )
     widths.set(xscale="log", xlabel="Posterior width / prior width", ylim=(len(shown) - 0.5, -1.4))
     widths.set_yticks(rows, [short(layer["layer"]) for layer in shown])
@@ -67,26 +57,16 @@ def posterior(summaries: list[dict[str, Any]], trace: list[dict[str, Any]]) -> P
 
     for ax, name in zip(axes, followed, strict=True):
         steps = epochs[epochs.layer == name]
-        grid = np.linspace(
-            (steps["mean"] - 3 * steps.stddev).min(), (steps["mean"] + 3 * steps.stddev).max(), 600
-        )
-        scale = matplotlib.cm.ScalarMappable(
-            matplotlib.colors.Normalize(0, max(steps.epoch.max(), 1)), "viridis"
-        )
+        grid = np.linspace((steps["mean"] - 3 * steps.stddev).min(), (steps["mean"] + 3 * steps.stddev).max(), 600)
+        scale = matplotlib.cm.ScalarMappable(matplotlib.colors.Normalize(0, max(steps.epoch.max(), 1)), "viridis")
         for step in steps.iloc[np.unique(np.linspace(0, len(steps) - 1, 12).astype(int))].itertuples():
             density = norm.pdf(grid, step.mean, step.stddev)
             ax.plot(grid, density / density.max(), color=scale.to_rgba(step.epoch), linewidth=1)
-        ax.set(
-            title=f"One {steps.weight.iloc[0]} entry of {short(name)}",
-            xlabel="Value",
-            ylabel="Density / its peak",
-        )
+        ax.set(title=f"One {steps.weight.iloc[0]} entry of {short(name)}", xlabel="Value", ylabel="Density / its peak")
         ax.locator_params(axis="x", nbins=4)
         figure.colorbar(scale, ax=ax, label="Epoch", ticks=MaxNLocator(integer=True))
     caption = "The median width of each layer's posterior, with its 10th and 90th percentiles"
-    return Plate.of(
-        "posterior", figure, caption + (", and single weights' densities by epoch." if followed else ".")
-    )
+    return Plate.of("posterior", figure, caption + (", and single weights' densities by epoch." if followed else "."))
 
 
 def search(trials: list[dict[str, Any]]) -> Plate:

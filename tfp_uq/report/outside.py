@@ -55,9 +55,7 @@ def report_csv(
 
     if calibration is None:
         if set(goals) - _ROLES:
-            warnings.append(
-                "No target was applied: a policy needs cases apart from these, given as --calibration."
-            )
+            warnings.append("No target was applied: a policy needs cases apart from these, given as --calibration.")
         policy, decisions = Policy(tuple(cases.class_names), roles), given.decisions(roles)
     else:
         held_out = read_predictions(calibration, named, wanted)
@@ -73,13 +71,9 @@ def report_csv(
 
 def _checked(held_out: Predictions, cases: Predictions, source: PathLike) -> Predictions:
     if held_out.class_names != cases.class_names:
-        raise InputError(
-            f"{source} has classes {listing(held_out.class_names)}, not {listing(cases.class_names)}."
-        )
+        raise InputError(f"{source} has classes {listing(held_out.class_names)}, not {listing(cases.class_names)}.")
     if ("patient" in cases.columns) and "patient" not in held_out.columns:
-        raise InputError(
-            f"{source} needs its patients too: without them a bound would take its cases as independent."
-        )
+        raise InputError(f"{source} needs its patients too: without them a bound would take its cases as independent.")
     if shared := set(held_out.columns.get("patient", ())) & set(cases.columns.get("patient", ())) - {""}:
         raise InputError(
             f"{source} shares {len(shared):,} patients with the reported cases ({listing(sorted(shared))}). "
@@ -91,15 +85,11 @@ def _checked(held_out: Predictions, cases: Predictions, source: PathLike) -> Pre
 
     # Row numbers and rounded probabilities can coincide now and then.
     repeated = len(identities(held_out) & identities(cases))
-    if repeated > (
-        0 if "file" in cases.columns and not str(cases.columns["file"][0]).isdigit() else len(held_out) / 2
-    ):
+    if repeated > (0 if "file" in cases.columns and not str(cases.columns["file"][0]).isdigit() else len(held_out) / 2):
         raise InputError(
             f"{source} shares {repeated:,} cases with the reported ones. A bound needs calibration cases apart."
         )
-    return dataclasses.replace(
-        held_out, scores={n: s for n, s in held_out.scores.items() if n in cases.scores}
-    )
+    return dataclasses.replace(held_out, scores={n: s for n, s in held_out.scores.items() if n in cases.scores})
 
 
 def _halves(held_out: Predictions) -> tuple[Predictions, Predictions]:

@@ -26,12 +26,7 @@ def confusion(cases: Decisions) -> Plate:
         ax.set_yticks(range(len(names)), names)
         for (row, column), count in np.ndenumerate(counts):
             ax.text(
-                column,
-                row,
-                f"{count:,}",
-                ha="center",
-                va="center",
-                color="w" if shares[row, column] > 0.55 else "k",
+                column, row, f"{count:,}", ha="center", va="center", color="w" if shares[row, column] > 0.55 else "k"
             )
     ax.set(xlabel="Decided class", ylabel="True class")
     return Plate.of(
@@ -73,24 +68,17 @@ def curves(cases: Decisions) -> Plate | None:
         ax.set(title="Net benefit", xlabel="Risk at which to act", ylim=(-0.15 * top, 1.3 * top))
         ax.legend(loc="upper right")
     caption = "ROC and precision-recall curves" + ("" if binary else " of each class against the rest")
-    return Plate.of(
-        "curves", figure, caption + (", and the decision curve for any disease." if has_benefit else ".")
-    )
+    return Plate.of("curves", figure, caption + (", and the decision curve for any disease." if has_benefit else "."))
 
 
 def reliability(raw: Predictions, cases: Decisions, temperature: float) -> Plate:
-    stages = (
-        {"As given": cases} if temperature == 1 else {"Before calibration": raw, "After calibration": cases}
-    )
+    stages = {"As given": cases} if temperature == 1 else {"Before calibration": raw, "After calibration": cases}
     figure, axes = panels(len(stages), height=3.4)
     for ax, (title, results) in zip(axes, stages.items(), strict=True):
         error = evaluation.calibration_error(results)
         used = error.counts > 0
         ax.bar(
-            (np.arange(error.bins) + 0.5) / error.bins,
-            error.counts / error.cases,
-            0.9 / error.bins,
-            color="#dddddd",
+            (np.arange(error.bins) + 0.5) / error.bins, error.counts / error.cases, 0.9 / error.bins, color="#dddddd"
         )
         ax.plot([0, 1], [0, 1], ":", color=GREY)
         ax.plot(error.confidence[used], error.accuracy[used], "o-", color=BLUE, markersize=4)

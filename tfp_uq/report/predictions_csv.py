@@ -19,16 +19,7 @@ from tfp_uq.predictions import Predictions, sums_to_one
 from tfp_uq.storage import PathLike
 from tfp_uq.tables import MISSING, find_column, key, read_table
 
-_LABEL_NAMES = LABEL_NAMES | {
-    "y",
-    "ytrue",
-    "truth",
-    "true",
-    "truelabel",
-    "trueclass",
-    "groundtruth",
-    "actual",
-}
+_LABEL_NAMES = LABEL_NAMES | {"y", "ytrue", "truth", "true", "truelabel", "trueclass", "groundtruth", "actual"}
 _ONE_PROBABILITY = ("probability", "prob", "proba", "p", "yprob", "yproba", "yscore", "score", "risk")
 _OF_CLASS = re.compile(r"(?:probability|proba|prob|p)(?:[_ ](.+)|\((.+)\))", re.IGNORECASE | re.DOTALL)
 _SCORES = ("aleatoric", "epistemic", "unfamiliarity", "uncertainty")
@@ -57,9 +48,7 @@ class PredictionsFile:
             stated = pd.Index(REASONS).get_indexer(decided.get("refer_reason", [""] * len(refer)))
             reason = np.where(refer, np.maximum(stated, 1), 0)
         if "prediction_set" in decided:
-            members = [
-                {same_form(name) for name in cell.split(SET_SEPARATOR)} for cell in decided.prediction_set
-            ]
+            members = [{same_form(name) for name in cell.split(SET_SEPARATOR)} for cell in decided.prediction_set]
             forms = [same_form(name) for name in names]
             if set().union(*members) <= {"", *forms}:
                 sets = np.array([[form in listed for form in forms] for listed in members])
@@ -80,9 +69,7 @@ def read_predictions(path: PathLike, named: Columns, goals: Goals) -> Prediction
     table = table.mask(table.map(lambda cell: cell.casefold() in MISSING), "")
     label = _column(table, named.label, _LABEL_NAMES, "label", path)
     if label is None:
-        raise InputError(
-            f"{path}: no column of true labels among {listing(table, 20)}. Name it with --label-column."
-        )
+        raise InputError(f"{path}: no column of true labels among {listing(table, 20)}. Name it with --label-column.")
     of_class = _probability_columns(table, label, path)
 
     usable = (table[label] != "") & (table[list(of_class.values())] != "").any(axis=1)
@@ -115,9 +102,7 @@ def read_predictions(path: PathLike, named: Columns, goals: Goals) -> Prediction
     scores = {name: _numbers(filled[name], path) for name in _SCORES if name in filled}
     rest = table.drop(columns=[*used, *ours.values(), *columns, "digest", "part"], errors="ignore")
     logits = Predictions.from_probabilities(probabilities).logits
-    predictions = Predictions(
-        logits, class_names, columns | {name: rest[name].to_numpy() for name in rest}, scores
-    )
+    predictions = Predictions(logits, class_names, columns | {name: rest[name].to_numpy() for name in rest}, scores)
     decided = pd.DataFrame({name: filled[name] for name in _DECIDED if name in filled})
     return PredictionsFile(path, predictions, decided, warnings)
 
@@ -125,9 +110,7 @@ def read_predictions(path: PathLike, named: Columns, goals: Goals) -> Prediction
 def _column(table: pd.DataFrame, given: str | None, usual: set[str], what: str, path: Path) -> str | None:
     if given:
         return find_column(table, given, path)
-    found = [column for column in table if key(column) == what] or [
-        column for column in table if key(column) in usual
-    ]
+    found = [column for column in table if key(column) == what] or [column for column in table if key(column) in usual]
     if len(found) > 1:
         raise InputError(f"{path}: {what}s could be in {listing(found)}. Say which with --{what}-column.")
     return found[0] if found else None
@@ -155,12 +138,7 @@ def _probabilities(
     values = {name: _numbers(table[column], path) for name, column in of_class.items()}
     for name, column in of_class.items():
         outside = (values[name] < 0) | (values[name] > 1)
-        _refuse(
-            outside,
-            table[column],
-            path,
-            "is not between 0 and 1. Logits and percentages are not probabilities",
-        )
+        _refuse(outside, table[column], path, "is not between 0 and 1. Logits and percentages are not probabilities")
     if len(values) == 1:
         ((name, given),) = values.items()
         seen = {same_form(value): value for value in [*unify(table[label], "")[0], *filter(None, [name])]}
@@ -194,18 +172,11 @@ def _numbers(cells: pd.Series, path: Path) -> np.ndarray:
 def _class_indices(cells: pd.Series, class_names: Sequence[str], path: Path) -> np.ndarray:
     known = {same_form(name): at for at, name in enumerate(class_names)}
     indices = cells.map({cell: known.get(same_form(cell), -1) for cell in set(cells)})
-    _refuse(
-        indices < 0,
-        cells,
-        path,
-        f"is not one of the classes that have probabilities ({listing(class_names, 20)})",
-    )
+    _refuse(indices < 0, cells, path, f"is not one of the classes that have probabilities ({listing(class_names, 20)})")
     return indices.to_numpy(int)
 
 
 def _refuse(bad: pd.Series | np.ndarray, cells: pd.Series, path: Path, why: str) -> None:
     if bad.any():
         first = int(np.argmax(bad))
-        raise InputError(
-            f"{path}, line {cells.index[first]}, column '{cells.name}': '{cells.iloc[first]}' {why}."
-        )
+        raise InputError(f"{path}, line {cells.index[first]}, column '{cells.name}': '{cells.iloc[first]}' {why}.")

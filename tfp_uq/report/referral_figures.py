@@ -32,9 +32,7 @@ def referral(cases: Decisions) -> Plate:
     has_healthy = cases.roles.healthy is not None
     titles = {"coverage": "Share kept", "risk": "Accuracy of kept"}
     titles |= (
-        {"false_negatives": "False negatives kept", "false_positives": "False positives kept"}
-        if has_healthy
-        else {}
+        {"false_negatives": "False negatives kept", "false_positives": "False positives kept"} if has_healthy else {}
     )
     figure, axes = panels(len(titles), height=2.7)
     for name in paper_scores(cases):
@@ -42,12 +40,7 @@ def referral(cases: Decisions) -> Plate:
         shown = thinned(len(curve.thresholds), 1000)
         for ax, (field, title) in zip(axes, titles.items(), strict=True):
             values = 1 - curve.risk if field == "risk" else getattr(curve, field)
-            ax.plot(
-                normalised(curve.thresholds)[shown],
-                values[shown],
-                drawstyle="steps-post",
-                label=name.capitalize(),
-            )
+            ax.plot(normalised(curve.thresholds)[shown], values[shown], drawstyle="steps-post", label=name.capitalize())
             ax.set(title=title, xlabel="Normalised threshold")
     for ax in axes[:2]:
         as_percent(ax.yaxis)
@@ -68,25 +61,14 @@ def risk_coverage(cases: Decisions) -> Plate:
         ax.plot(curve.coverage[shown], curve.risk[shown], label=f"By {score_phrase(name)}", **look)
     if cases.refer is not None and not cases.refer.all():
         error = (cases.prediction != cases.labels)[~cases.refer].mean()
-        ax.plot(
-            1 - cases.refer.mean(),
-            error,
-            "*",
-            color=RED,
-            mec="k",
-            markersize=14,
-            zorder=4,
-            label="The policy",
-        )
+        ax.plot(1 - cases.refer.mean(), error, "*", color=RED, mec="k", markersize=14, zorder=4, label="The policy")
     ax.set(xlabel="Share kept", ylabel="Error among kept", xlim=(0, 1.01))
     ax.set_ylim(0, max(1.6 * curve.risk[-1], 0.02))
     as_percent(ax.xaxis)
     as_percent(ax.yaxis)
     figure.legend(loc="outside right center")
     return Plate.of(
-        "risk_coverage",
-        figure,
-        "Risk against coverage for every score. The dashed line is the plain baseline.",
+        "risk_coverage", figure, "Risk against coverage for every score. The dashed line is the plain baseline."
     )
 
 
@@ -100,9 +82,7 @@ def right_and_wrong(cases: Decisions) -> Plate:
         for label, rows, colour in (("Right", right, BLUE), ("Wrong", ~right, RED)):
             if rows.any():
                 shares = np.histogram(scores[rows], edges)[0] / rows.sum()
-                ax.stairs(
-                    shares, edges, fill=True, alpha=0.5, color=colour, label=f"{label} ({rows.sum():,})"
-                )
+                ax.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=f"{label} ({rows.sum():,})")
         ax.set(xlabel=score_phrase(name).capitalize(), ylabel="Share of the group")
         ax.locator_params(axis="x", nbins=5)
         as_percent(ax.yaxis)
@@ -116,9 +96,7 @@ def patients(table: Any) -> Plate:
     for ax, name in zip(axes, shown, strict=True):
         ax.scatter(table.cases, table[name], s=16, alpha=0.7, clip_on=False)
         ax.axhline(np.average(table[name], weights=table.cases), color=GREY, linestyle=":")
-        ax.set(
-            xlabel="The patient's images", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1)
-        )
+        ax.set(xlabel="The patient's images", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1))
         as_percent(ax.yaxis)
     return Plate.of("patients", figure, "One point for each patient. The dotted line is the pooled figure.")
 
@@ -136,7 +114,5 @@ def slider_data(cases: Decisions, first: str | None) -> list[dict[str, Any]]:
             "falseNegatives": curve.false_negatives,
             "falsePositives": curve.false_positives,
         }
-        curves.append(
-            {"name": score_phrase(name), **{key: values[shown].round(7) for key, values in columns.items()}}
-        )
+        curves.append({"name": score_phrase(name), **{key: values[shown].round(7) for key, values in columns.items()}})
     return curves

@@ -26,15 +26,11 @@ _MOST_ROWS = 300
 _BY_GROUP = ("accuracy", "sensitivity", "specificity", "auc", "kept", "kept_error")
 
 
-def sections(
-    raw: Predictions, cases: Decisions, policy: Policy, findings: Findings, evidence: Evidence
-) -> Sections:
+def sections(raw: Predictions, cases: Decisions, policy: Policy, findings: Findings, evidence: Evidence) -> Sections:
     found: dict[str, list[Any]] = {
         "Data": [_flow(evidence.flow), *_audit(evidence.audit)],
         "Methods": [Table((), [*evidence.facts.items(), *describe(policy).items()])],
-        "Search": [model_figures.search(evidence.trials), _trials(evidence.trials)]
-        if evidence.trials
-        else [],
+        "Search": [model_figures.search(evidence.trials), _trials(evidence.trials)] if evidence.trials else [],
         "Training": [
             model_figures.training(evidence.history),
             model_figures.posterior(evidence.posteriors, evidence.trace) if evidence.posteriors else None,
@@ -81,9 +77,7 @@ def _audit(audit: dict[str, Any] | None) -> list[Block]:
     ]
     skipped = [(entry["file"], entry["reason"]) for entry in audit["skipped"]]
     conflicts = [
-        (", ".join(group["files"]), ", ".join(group["labels"]))
-        for group in audit["copies"]
-        if group["conflicting"]
+        (", ".join(group["files"]), ", ".join(group["labels"])) for group in audit["copies"] if group["conflicting"]
     ]
     for title, header, rows in (
         ("Skipped files", ("File", "Reason"), skipped),
@@ -102,17 +96,10 @@ def _trials(trials: list[dict[str, Any]]) -> Table:
         return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
 
     rows = [
-        [
-            trial["trial"],
-            trial["status"],
-            cell(trial["score"]),
-            *(cell(trial["settings"].get(name)) for name in names),
-        ]
+        [trial["trial"], trial["status"], cell(trial["score"]), *(cell(trial["settings"].get(name)) for name in names)]
         for trial in trials
     ]
-    return Table(
-        ["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows
-    )
+    return Table(["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows)
 
 
 def _metrics(cases: Decisions, findings: Findings) -> Table:
@@ -130,10 +117,7 @@ def _metrics(cases: Decisions, findings: Findings) -> Table:
 
 def _classes(classes: pd.DataFrame) -> Table:
     names = list(classes.columns[1:])
-    rows = [
-        [name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)]
-        for name, row in classes.iterrows()
-    ]
+    rows = [[name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)] for name, row in classes.iterrows()]
     return Table(["True class", "Images", *(METRICS[name][0] for name in names)], rows)
 
 
@@ -152,9 +136,7 @@ def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Bloc
         referral_figures.referral(cases),
         referral_figures.risk_coverage(cases),
         Table(
-            ("Score", "AURC", "AUGRC"),
-            rows,
-            "Lower is better. One minus the top probability is the plain baseline.",
+            ("Score", "AURC", "AUGRC"), rows, "Lower is better. One minus the top probability is the plain baseline."
         ),
     ]
 
@@ -187,9 +169,7 @@ def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]]) -> Table
         [value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)]
         for value, (count, scores) in groups.items()
     ]
-    return Table(
-        [column, "Images", *(METRICS[name][0] for name in names)], rows, f"By {column}, with 95% intervals."
-    )
+    return Table([column, "Images", *(METRICS[name][0] for name in names)], rows, f"By {column}, with 95% intervals.")
 
 
 def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
@@ -205,11 +185,8 @@ def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
         ]
         for change, row in table.iterrows()
     ]
-    header = [
-        "Change",
-        "Images",
-        *(METRICS[name][0] for name in names),
-        *(f"Mean {name}" for name in spreads),
-    ]
-    caption = "A sample of these cases after each change, and inputs with no content. Nothing was fitted to any of them."
+    header = ["Change", "Images", *(METRICS[name][0] for name in names), *(f"Mean {name}" for name in spreads)]
+    caption = (
+        "A sample of these cases after each change, and inputs with no content. Nothing was fitted to any of them."
+    )
     return Table(header, rows, caption)

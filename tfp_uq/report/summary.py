@@ -42,9 +42,7 @@ def sentences(cases: Decisions, scores: pd.DataFrame, policy: Policy, cases_are:
     if cases.refer is None:
         lines.append("No referral rule applies here, so nothing is promised about new patients.")
         if healthy is not None:
-            lines.append(
-                f"Without review, {missed.sum():,} of {diseased.sum():,} diseased cases would be missed."
-            )
+            lines.append(f"Without review, {missed.sum():,} of {diseased.sum():,} diseased cases would be missed.")
         return lines
     if cases.refer.all():
         return [*lines, "Every case goes to a person, so no diseased case is missed without review."]
@@ -64,9 +62,7 @@ def warnings(cases: Decisions, scores: pd.DataFrame, policy: Policy, evidence: E
     found = list(filter(None, [shortfall(policy)]))
     present = np.unique(cases.labels)
     if len(present) > 1 and len(np.unique(cases.prediction)) == 1:
-        found.append(
-            f"The model has collapsed: it answers '{cases.class_names[cases.prediction[0]]}' for every case."
-        )
+        found.append(f"The model has collapsed: it answers '{cases.class_names[cases.prediction[0]]}' for every case.")
     elif scores.low["auc"] <= 0.5:
         found.append("The model may have collapsed: it is not clearly better than chance.")
     if absent := [name for at, name in enumerate(cases.class_names) if at not in present]:
@@ -86,16 +82,11 @@ def warnings(cases: Decisions, scores: pd.DataFrame, policy: Policy, evidence: E
             )
     if scores.value.get("unfamiliar", 0) > 0.1:
         found.append(f"{scores.value['unfamiliar']:.0%} of these images are unlike the training images.")
-    moved = [
-        abs(np.log(layer["stddev_quantiles"][1] / layer["initial_stddev"])) > 0.1
-        for layer in evidence.posteriors
-    ]
+    moved = [abs(np.log(layer["stddev_quantiles"][1] / layer["initial_stddev"])) > 0.1 for layer in evidence.posteriors]
     if moved and not any(moved):
         found.append(
             "The posterior's widths are still at their start, so epistemic uncertainty means little. Train longer."
         )
     if "epistemic" not in cases.score_names:
-        found.append(
-            "These predictions have one draw, with nothing stochastic, so epistemic uncertainty is undefined."
-        )
+        found.append("These predictions have one draw, with nothing stochastic, so epistemic uncertainty is undefined.")
     return [*found, *evidence.warnings]

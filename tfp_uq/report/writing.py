@@ -42,9 +42,7 @@ class Report:
     _sections: page.Sections
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"]
-        )
+        return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"])
 
     def _repr_html_(self) -> str:
         shown = {
@@ -124,9 +122,7 @@ def compose(
                 },
             },
         )
-        (stage / PAGE).write_text(
-            page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace"
-        )
+        (stage / PAGE).write_text(page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace")
     return Report(out / PAGE, sentences, warnings, findings.scores, content)
 
 
@@ -137,9 +133,7 @@ def _anonymised(cases: Decisions, evidence: Evidence, subgroups: Sequence[str]) 
     columns = {name: known[name] for name in ("label", *subgroups)}
     columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
     if "patient" in known:
-        columns["patient"] = [
-            f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]
-        ]
+        columns["patient"] = [f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]]
     audit = evidence.audit and {**evidence.audit, "skipped": [], "copies": [], "leaks": {}, "notes": []}
     # A warning gives identifiers only in a list after " were merged".
     warnings = [

@@ -17,9 +17,7 @@ _FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
 
 def read_encoded(content: tf.Tensor, preprocessing: Preprocessing) -> tf.Tensor:
     """One encoded image as float32 `[height, width, 3]`, 0 to 255, at the model's size."""
-    is_png, is_jpeg = (
-        tf.strings.substr(content, 0, len(mark)) == mark for mark in (b"\x89PNG", b"\xff\xd8\xff")
-    )
+    is_png, is_jpeg = (tf.strings.substr(content, 0, len(mark)) == mark for mark in (b"\x89PNG", b"\xff\xd8\xff"))
     message = "Not a PNG or JPEG image. Decode other formats with read_image and use the `pixels` signature."
     with tf.control_dependencies([require(is_png | is_jpeg, message)]):
         data = _Bytes(tf.identity(content))
@@ -35,9 +33,7 @@ def read_encoded(content: tf.Tensor, preprocessing: Preprocessing) -> tf.Tensor:
 def resized(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
     shape = tf.unstack(tf.shape(image))
     fits = tf.equal(shape[0], size[0]) & tf.equal(shape[1], size[1])
-    result = tf.cond(
-        fits, lambda: image, lambda: tf.clip_by_value(resize(image, size, keras.ops, shape), 0, 255)
-    )
+    result = tf.cond(fits, lambda: image, lambda: tf.clip_by_value(resize(image, size, keras.ops, shape), 0, 255))
     return tf.ensure_shape(result, (*size, 3))
 
 
@@ -60,9 +56,7 @@ class _Bytes:
     def number(self, at: tf.Tensor | int, length: int, big_endian: tf.Tensor | bool = True) -> tf.Tensor:
         """The unsigned integers that start at `at`. Reading past the end repeats the last byte."""
         places = tf.range(length, dtype=tf.int64)
-        digits = tf.gather(
-            self.values, tf.minimum(tf.cast(at, tf.int64)[..., None] + places, self.length - 1)
-        )
+        digits = tf.gather(self.values, tf.minimum(tf.cast(at, tf.int64)[..., None] + places, self.length - 1))
         powers = tf.where(big_endian, length - 1 - places, places)
         return tf.reduce_sum(tf.bitwise.left_shift(tf.cast(digits, tf.int64), 8 * powers), axis=-1)
 
@@ -73,20 +67,13 @@ class _Bytes:
 def _png(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     def next_chunk(at: tf.Tensor, exif: tf.Tensor, frames: tf.Tensor) -> tuple[tf.Tensor, ...]:
         exif = tf.where(data.has(at + 4, b"eXIf"), at + 8, exif)
-        return (
-            at + 12 + data.number(at, 4),
-            exif,
-            tf.where(data.has(at + 4, b"acTL"), data.number(at + 8, 4), frames),
-        )
+        return (at + 12 + data.number(at, 4), exif, tf.where(data.has(at + 4, b"acTL"), data.number(at + 8, 4), frames))
 
     start = [tf.constant(value, tf.int64) for value in (8, 0, 1)]
     _, exif, frames = tf.while_loop(
         lambda at, *_: at < data.length, next_chunk, start, shape_invariants=[tf.TensorShape([])] * 3
     )
-    checks = [
-        require_size(data.number(20, 4), data.number(16, 4)),
-        require(frames <= 1, "The PNG has several frames."),
-    ]
+    checks = [require_size(data.number(20, 4), data.number(16, 4)), require(frames <= 1, "The PNG has several frames.")]
     with tf.control_dependencies(checks):
         content = tf.identity(data.content)
     is_deep = data.number(24, 1) == 16
@@ -105,16 +92,12 @@ def _jpeg(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     def next_segment(at: tf.Tensor, exif: tf.Tensor, frame: tf.Tensor) -> tuple[tf.Tensor, ...]:
         marker = data.number(at, 2) - 0xFF00
         exif = tf.where((exif == 0) & (marker == _APP1) & data.has(at + 4, b"Exif\0\0"), at + 10, exif)
-        frame = tf.where(
-            (frame == 0) & tf.reduce_any(marker == tf.constant(_FRAME_MARKERS, tf.int64)), at, frame
-        )
+        frame = tf.where((frame == 0) & tf.reduce_any(marker == tf.constant(_FRAME_MARKERS, tf.int64)), at, frame)
         is_padding = (marker <= 0) | (marker == 0xFF)
         return tf.where(is_padding, at + 1, at + 2 + data.number(at + 2, 2)), exif, frame
 
     start = [tf.constant(value, tf.int64) for value in (2, 0, 0)]
-    _, exif, frame = tf.while_loop(
-        before_pixels, next_segment, start, shape_invariants=[tf.TensorShape([])] * 3
-    )
+    _, exif, frame = tf.while_loop(before_pixels, next_segment, start, shape_invariants=[tf.TensorShape([])] * 3)
     readable = (frame > 0) & (data.number(frame + 9, 1) < 4)
     with tf.control_dependencies(
         [require(readable, "The JPEG is damaged, CMYK or lossless. Use the `pixels` signature.")]
@@ -134,12 +117,8 @@ def _orientation(data: _Bytes, exif: tf.Tensor) -> tf.Tensor:
         directory = start + data.number(start + 4, 4, big_endian)
         entries = directory + 2 + 12 * tf.range(data.number(directory, 2, big_endian))
         is_long = data.number(entries + 2, 2, big_endian) == 4
-        values = tf.where(
-            is_long, data.number(entries + 8, 4, big_endian), data.number(entries + 8, 2, big_endian)
-        )
-        return tf.reduce_sum(
-            tf.boolean_mask(values, data.number(entries, 2, big_endian) == _ORIENTATION_TAG)[-1:]
-        )
+        values = tf.where(is_long, data.number(entries + 8, 4, big_endian), data.number(entries + 8, 2, big_endian))
+        return tf.reduce_sum(tf.boolean_mask(values, data.number(entries, 2, big_endian) == _ORIENTATION_TAG)[-1:])
 
     return tf.cond(exif > 0, read, lambda: tf.constant(0, tf.int64))
 

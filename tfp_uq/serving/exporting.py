@@ -59,21 +59,13 @@ def export(
     out = Path(out)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
-    study = (
-        None
-        if isinstance(source, keras.Model)
-        else source
-        if isinstance(source, Study)
-        else Study.load(source)
-    )
+    study = None if isinstance(source, keras.Model) else source if isinstance(source, Study) else Study.load(source)
     if study is None:
         served = _of_model(source, policy, preprocessing, draws or DEFAULT_DRAWS, seed or 0)
     elif (policy, preprocessing, draws, seed) != (None,) * 4:
         raise InputError("A study is exported as it is stored. Change its policy with `set_policy`.")
     else:
-        served = Served(
-            study.model, study.preprocessing, study.policy, study.familiarity, study.draws, study.seed
-        )
+        served = Served(study.model, study.preprocessing, study.policy, study.familiarity, study.draws, study.seed)
 
     out.mkdir(parents=True, exist_ok=True)
     # A server watching `out` ignores folders that are not numbers.
@@ -87,9 +79,7 @@ def export(
             raise OSError(f"{out}: the export could not be written ({error.message}).") from error
         difference = check_export(stage, served)
         megabytes = sum(path.stat().st_size for path in stage.rglob("*") if path.is_file()) / 1e6
-        version = out / str(
-            max((int(path.name) for path in out.iterdir() if path.name.isdecimal()), default=0) + 1
-        )
+        version = out / str(max((int(path.name) for path in out.iterdir() if path.name.isdecimal()), default=0) + 1)
         stage.rename(version)
     return Export(version, megabytes, difference)
 
@@ -103,9 +93,7 @@ def _of_model(
     if shape is not None and None not in shape:
         preprocessing = dataclasses.replace(preprocessing, size=shape[:2])
     if preprocessing.size is None:
-        raise InputError(
-            "This model does not state its input size. Pass `preprocessing=data.Preprocessing(size)`."
-        )
+        raise InputError("This model does not state its input size. Pass `preprocessing=data.Preprocessing(size)`.")
     classes = max(model(np.zeros((1, *preprocessing.size, (shape or (3,))[-1]), np.float32)).shape[-1], 2)
     policy = policy or Policy(tuple(map(str, range(classes))))
     if policy.unfamiliar_above is not None:
@@ -138,13 +126,8 @@ def _model_card(served: Served, study: Study | None) -> str:
     else:
         test = study.policy.apply(study.predictions("test"))
         scores = evaluation.metrics(test)
-        results = ", ".join(
-            f"{name} {scores[name]:.3f}" for name in ("accuracy", "auc", "ece", "kept", "kept_error")
-        )
-        facts |= {
-            **study._record["facts"],
-            f"On {len(test):,} test images": results.replace("nan", "undefined"),
-        }
+        results = ", ".join(f"{name} {scores[name]:.3f}" for name in ("accuracy", "auc", "ece", "kept", "kept_error"))
+        facts |= {**study._record["facts"], f"On {len(test):,} test images": results.replace("nan", "undefined")}
     width = max(map(len, facts := facts | describe(served.policy)))
     # Indented as code, so that no class name is read as Markdown or HTML.
     lines = [f"    {topic:<{width}}  {' '.join(text.split())}" for topic, text in facts.items()]

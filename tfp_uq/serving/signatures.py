@@ -77,9 +77,7 @@ def _answer(served: Served, sampler: Sampler, kept: Any, images: tf.Tensor) -> d
     unfamiliarity = undefined
     if served.familiarity is not None:
         unfamiliarity = served.familiarity.score(pixel_statistics(images, xp), features, xp)
-    with tf.control_dependencies(
-        [require(tf.reduce_all(tf.math.is_finite(logits)), "The logits are not finite.")]
-    ):
+    with tf.control_dependencies([require(tf.reduce_all(tf.math.is_finite(logits)), "The logits are not finite.")]):
         outcome = policy.decide(tf.identity(logits), {"unfamiliarity": unfamiliarity}, xp)
 
     # A model without a referral rule promises nothing, so it clears no case.

@@ -16,13 +16,9 @@ from tfp_uq.tables import write_table
 
 
 def check_table_path(out: Path, study: Study) -> None:
-    if out.is_dir() or (
-        out.suffix.lower() != ".csv" and (out.exists() or out.suffix.lower() in (".xlsx", ".xls"))
-    ):
+    if out.is_dir() or (out.suffix.lower() != ".csv" and (out.exists() or out.suffix.lower() in (".xlsx", ".xls"))):
         raise InputError(f"--out must name a .csv file, which {out} is not.")
-    if out.resolve() in [
-        (study.path / name).resolve() for name in (files.SPLIT, f"{files.REPORT}/predictions.csv")
-    ]:
+    if out.resolve() in [(study.path / name).resolve() for name in (files.SPLIT, f"{files.REPORT}/predictions.csv")]:
         raise InputError(f"{out} belongs to the study. Choose another file.")
     out.parent.mkdir(parents=True, exist_ok=True)
 

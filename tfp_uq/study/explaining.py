@@ -22,9 +22,7 @@ _FEWEST_PATCHES = 20  # for a slide map
 _MOST_SLIDES = 50
 
 
-def write_explanations(
-    study: Study, found: Unlabelled, out: Path, limit: int = 100, layer: str | None = None
-) -> str:
+def write_explanations(study: Study, found: Unlabelled, out: Path, limit: int = 100, layer: str | None = None) -> str:
     """Returns what to tell the user."""
     check_folder(out, ["predictions.csv"], _TITLE)
     if limit < 0:
@@ -50,15 +48,11 @@ def write_explanations(
             plate.save(stage / "figures")
         cases.to_csv(stage / "predictions.csv")
         unreadable = [f"{found.table.file[row]} {reason}." for row, reason in found.unreadable.items()]
-        (stage / PAGE).write_text(
-            page.render(_TITLE, summary, unreadable, sections), "utf-8", "backslashreplace"
-        )
+        (stage / PAGE).write_text(page.render(_TITLE, summary, unreadable, sections), "utf-8", "backslashreplace")
     return f"{summary[0]} Slide maps: {len(sections['Slides'])}.\nExplanations: {out / PAGE}"
 
 
-def _overlays(
-    study: Study, found: Unlabelled, cases: Decisions, chosen: np.ndarray, layer: str | None
-) -> list[Plate]:
+def _overlays(study: Study, found: Unlabelled, cases: Decisions, chosen: np.ndarray, layer: str | None) -> list[Plate]:
     if not len(chosen):
         return []
     images = found.source.read(found.readable.index[chosen].tolist(), study.preprocessing)
@@ -79,11 +73,7 @@ def _slides(cases: Decisions) -> list[Plate]:
     if not {"x", "y", "patient"} <= set(columns):
         return []
     placed = np.where(columns["x"].astype(str) == "", "", columns["patient"])
-    slides = [
-        (patient, rows)
-        for patient, rows in groups(placed).items()
-        if patient and len(rows) >= _FEWEST_PATCHES
-    ]
+    slides = [(patient, rows) for patient, rows in groups(placed).items() if patient and len(rows) >= _FEWEST_PATCHES]
     return [
         explanation_figures.slide(f"slide_{_as_file_name(patient)}", patient, cases[rows])
         for patient, rows in slides[:_MOST_SLIDES]

@@ -54,8 +54,7 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
     """As arrays that load without pickle."""
     columns = {
-        name: values.astype(str) if values.dtype == object else values
-        for name, values in predictions.columns.items()
+        name: values.astype(str) if values.dtype == object else values for name, values in predictions.columns.items()
     }
     return {
         f"{prefix}/logits": predictions.logits,
@@ -66,10 +65,7 @@ def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
 
 def unpacked(prefix: str, arrays: Mapping[str, np.ndarray], class_names: Sequence[str]) -> Predictions:
     columns, scores = (under(f"{prefix}/{kind}/", arrays) for kind in ("columns", "scores"))
-    columns = {
-        name: values.astype(object) if values.dtype.kind == "U" else values
-        for name, values in columns.items()
-    }
+    columns = {name: values.astype(object) if values.dtype.kind == "U" else values for name, values in columns.items()}
     return Predictions(arrays[f"{prefix}/logits"], class_names, columns, scores)
 
 

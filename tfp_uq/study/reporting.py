@@ -27,27 +27,18 @@ def report_test_part(
 ) -> Report:
     predictions, record = study.predictions("test"), study._record
     images = images or _stored_images(study, predictions)
-    absent = (
-        [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
-    )
+    absent = [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
     shifts = {
         name: files.unpacked(f"shift_{at}", study._arrays, study.class_names)
         for at, name in enumerate(record["shifts"])
     }
     evidence = dataclasses.replace(
-        _evidence(study, images),
-        audit=record["audit"],
-        warnings=record["audit"]["warnings"] + absent,
-        shifts=shifts,
+        _evidence(study, images), audit=record["audit"], warnings=record["audit"]["warnings"] + absent, shifts=shifts
     )
-    return compose(
-        predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous
-    )
+    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
 
 
-def report_outside_set(
-    study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool
-) -> Report:
+def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool) -> Report:
     from tfp_uq.inference.assessment import knowing_it_may_be_plain
     from tfp_uq.inference.probes import shifted_predictions
 
@@ -67,9 +58,7 @@ def report_outside_set(
         warnings=_overlap(study, cases) + [text for text in cases.audit.warnings if "split" not in text],
         shifts=shifts,
     )
-    return compose(
-        predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous
-    )
+    return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)
 
 
 def _evidence(study: Study, images: Images | None) -> Evidence:
@@ -78,9 +67,7 @@ def _evidence(study: Study, images: Images | None) -> Evidence:
 
         return gallery_maps(study.model, images(rows), classes, study.draws, study.seed) if images else None
 
-    stored = {
-        name: study._record[name] for name in ("facts", "flow", "history", "trace", "posteriors", "trials")
-    }
+    stored = {name: study._record[name] for name in ("facts", "flow", "history", "trace", "posteriors", "trials")}
     return Evidence(**stored, images=images, maps=maps)
 
 

@@ -34,14 +34,10 @@ def check_destination(out: Path, overwrite: bool, data: Path | None = None) -> N
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
     if data is not None and out.resolve().is_relative_to(data.resolve()):
-        raise InputError(
-            f"{out} lies inside the data folder, where its figures would pass for images. Choose another."
-        )
+        raise InputError(f"{out} lies inside the data folder, where its figures would pass for images. Choose another.")
     if (out / files.RECORD).exists():
         if not overwrite:
-            raise InputError(
-                f"{out} is a finished study. Replace it with --overwrite, or choose another folder."
-            )
+            raise InputError(f"{out} is a finished study. Replace it with --overwrite, or choose another folder.")
     elif not (out / files.UNFINISHED / _SETTINGS).exists():
         if taken := [name for name in (files.MODEL, files.ARRAYS, files.SPLIT) if (out / name).exists()]:
             raise InputError(f"{out} is not a study but holds {listing(taken)}. Choose another folder.")
@@ -60,11 +56,7 @@ def unfinished_work(out: Path, settings: dict[str, Any], overwrite: bool) -> Ite
     It is removed when the block succeeds.
     """
     work, settings = out / files.UNFINISHED, plain(settings)
-    if (
-        work.exists()
-        and not (work / _SETTINGS).exists()
-        and any(path.name[0] != "." for path in work.iterdir())
-    ):
+    if work.exists() and not (work / _SETTINGS).exists() and any(path.name[0] != "." for path in work.iterdir()):
         raise InputError(f"{work} holds files that tfp-uq did not write. Choose another folder.")
     work.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(work / ".lock", timeout=0)
@@ -75,9 +67,7 @@ def unfinished_work(out: Path, settings: dict[str, Any], overwrite: bool) -> Ite
     try:
         earlier = json.loads((work / _SETTINGS).read_bytes()) if (work / _SETTINGS).exists() else settings
         changed = [
-            name.replace("_", " ")
-            for name in {**earlier, **settings}
-            if earlier.get(name) != settings.get(name)
+            name.replace("_", " ") for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)
         ]
         saved = [path for path in work.iterdir() if path.name not in (".lock", _SETTINGS)]
         if changed and saved and not overwrite:
@@ -96,13 +86,7 @@ def unfinished_work(out: Path, settings: dict[str, Any], overwrite: bool) -> Ite
 
 
 def save_study(
-    out: Path,
-    work: Path,
-    model: Any,
-    split: Split,
-    found: Any,
-    details: dict[str, Any],
-    subgroups: Sequence[str],
+    out: Path, work: Path, model: Any, split: Split, found: Any, details: dict[str, Any], subgroups: Sequence[str]
 ) -> None:
     """Write everything aside, then move it in with `study.json` last. `found` is the model's `Assessment`."""
     stage = work / "study"
@@ -116,8 +100,7 @@ def save_study(
     used = table[table.part != "test"]
     arrays = {f"familiarity/{name}": array for name, array in found.familiarity.to_arrays().items()}
     arrays |= {
-        f"seen/{name}": np.unique(files.hashes(set(used.get(name, ())) - {""}))
-        for name in ("patient", "digest")
+        f"seen/{name}": np.unique(files.hashes(set(used.get(name, ())) - {""})) for name in ("patient", "digest")
     }
     shifts = {f"shift_{at}": predictions for at, predictions in enumerate(found.shifts.values())}
     for prefix, predictions in (found.parts | shifts).items():

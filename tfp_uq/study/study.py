@@ -69,9 +69,7 @@ class Study:
             return keras.saving.load_model(self.path / files.MODEL, compile=False)
         except (TypeError, ValueError, ImportError, OSError, zipfile.BadZipFile) as error:
             advice = (
-                "It needs KerasHub: install the `backbones` extra."
-                if "keras_hub" in str(error)
-                else str(error)[:300]
+                "It needs KerasHub: install the `backbones` extra." if "keras_hub" in str(error) else str(error)[:300]
             )
             raise InputError(f"{self.path / files.MODEL} cannot be loaded. {advice}") from error
 
@@ -120,9 +118,7 @@ class Study:
         elif not hasattr(images, "element_spec"):
             array = as_images(images)
             if array.ndim == 3 and array.shape[-1] in (1, 3):
-                raise InputError(
-                    f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`."
-                )
+                raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
             rows = range(len(array))
             images = ImageSource(list(map(str, rows)), array=array).read(list(rows), self.preprocessing)
         raw = predict(self.model, images, draws=self.draws, seed=self.seed, familiarity=self.familiarity)
@@ -139,19 +135,11 @@ class Study:
         chunks = prefetched(found.chunks(self.preprocessing, chunk_length(self.preprocessing.size)))
         try:
             predictions = predict_chunks(
-                self.model,
-                chunks,
-                len(found.table),
-                self.draws,
-                self.seed,
-                self.familiarity,
-                self.class_names,
+                self.model, chunks, len(found.table), self.draws, self.seed, self.familiarity, self.class_names
             )
         except NoImages:
             return None
-        return predictions.with_columns(
-            **{name: column.to_numpy() for name, column in found.readable.items()}
-        )
+        return predictions.with_columns(**{name: column.to_numpy() for name, column in found.readable.items()})
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
@@ -161,9 +149,7 @@ class Study:
         from tfp_uq.policy.fitting import fit_policy
 
         parts = map(self.predictions, ("validation", "calibration", "train"))
-        self.policy = fit_policy(
-            next(parts), next(parts), next(parts), (self.policy.goals or Goals()).updated(**goals)
-        )
+        self.policy = fit_policy(next(parts), next(parts), next(parts), (self.policy.goals or Goals()).updated(**goals))
         self._record["policy"] = self.policy.to_dict()
         if (self.path / files.REPORT).is_dir():
             self.report(self.path / files.REPORT, subgroups=self._record["subgroups"])

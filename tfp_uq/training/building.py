@@ -33,11 +33,7 @@ def build(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples
         if recipe.is_saved_model:
             return _converted(recipe, input_shape, num_classes, examples)
         if recipe.posterior != "variational":
-            options = {
-                "deterministic": True,
-                "dropout": _DROPOUT * (recipe.posterior == "dropout"),
-                **options,
-            }
+            options = {"deterministic": True, "dropout": _DROPOUT * (recipe.posterior == "dropout"), **options}
         if recipe.is_frozen:
             options.pop("normalization", None)
             return feature_head(input_shape, num_classes, num_examples=examples, **options)
@@ -54,11 +50,7 @@ def defaults(recipe: Recipe) -> dict[str, Any]:
     parameters = inspect.signature(
         models.bayesian_cnn if function is models.modified_bayesian_cnn else function
     ).parameters
-    found = {
-        name: given.default
-        for name, given in parameters.items()
-        if given.default is not inspect.Parameter.empty
-    }
+    found = {name: given.default for name, given in parameters.items() if given.default is not inspect.Parameter.empty}
     return found | (MODIFIED if function is models.modified_bayesian_cnn else {})
 
 
@@ -68,9 +60,7 @@ def check_options(recipe: Recipe) -> None:
         *(["prior", "initial_width", "rho_scale"] if recipe.is_saved_model else ["normalization"]),
     }
     if strangers := set(recipe.options) - known:
-        raise InputError(
-            f"'{recipe.model}' has no option {listing(strangers)}. It has {listing(sorted(known), 20)}."
-        )
+        raise InputError(f"'{recipe.model}' has no option {listing(strangers)}. It has {listing(sorted(known), 20)}.")
 
 
 @contextlib.contextmanager
@@ -80,9 +70,7 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
     except InputError:
         raise
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"'{recipe.model}' cannot be built: {str(error).strip().splitlines()[0][:300]}"
-        ) from error
+        raise InputError(f"'{recipe.model}' cannot be built: {str(error).strip().splitlines()[0][:300]}") from error
 
 
 def _converted(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int) -> keras.Model:
@@ -95,16 +83,12 @@ def _converted(recipe: Recipe, input_shape: Sequence[int], num_classes: int, exa
         layers = "last" if recipe.posterior == "last-layer" else "all"
         model = models.to_bayesian(trained, num_examples=examples, **{"layers": layers, **recipe.options})
     takes, gives = tuple(model.input_shape[1:]), model.output_shape[-1]
-    if len(takes) != 3 or any(
-        side not in (None, wanted) for side, wanted in zip(takes[:2], input_shape, strict=False)
-    ):
+    if len(takes) != 3 or any(side not in (None, wanted) for side, wanted in zip(takes[:2], input_shape, strict=False)):
         raise InputError(f"{recipe.model} takes images shaped {takes}, not {tuple(input_shape)}. Set --size.")
     if max(gives, 2) != num_classes:
         raise InputError(f"{recipe.model} has {gives} outputs, but the data has {num_classes} classes.")
     pixels = keras.Input(tuple(input_shape), name="pixels")
     logits = model(keras.ops.mean(pixels, axis=-1, keepdims=True) if takes[-1] == 1 else pixels)
     return keras.Model(
-        pixels,
-        keras.ops.concatenate([logits * 0, logits], axis=-1) if gives == 1 else logits,
-        name="converted",
+        pixels, keras.ops.concatenate([logits * 0, logits], axis=-1) if gives == 1 else logits, name="converted"
     )

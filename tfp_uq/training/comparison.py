@@ -60,9 +60,7 @@ def compare(
         raise InputError("--models must name one model or more, each once.")
     check_folder(out, [TABLE, "predictions"], TITLE)
     if (out / TABLE).exists() and not overwrite:
-        raise InputError(
-            f"{out} holds a finished comparison. Replace it with --overwrite, or choose another folder."
-        )
+        raise InputError(f"{out} holds a finished comparison. Replace it with --overwrite, or choose another folder.")
     goals = sort_settings("resnet18", settings)[1]
     check_goals(goals, cases.class_names)
     recipes = {name: sort_settings(*parse_model(name, settings))[0] for name in models}
@@ -73,9 +71,7 @@ def compare(
             load_trunk(recipe, cases)
 
     test = splits[0].test
-    in_turn = np.lexsort(
-        (test.labels, test.table.groupby("label").cumcount())
-    )  # each class's first, then second
+    in_turn = np.lexsort((test.labels, test.table.groupby("label").cumcount()))  # each class's first, then second
     shown = test[in_turn[:_SHOWN]]
     fixed = {
         "models": {name: dataclasses.asdict(recipe) for name, recipe in recipes.items()},
@@ -97,9 +93,7 @@ def compare(
             entries[name] = Entry(decisions, notes[0]["parameters"], speed, stored[0].get("maps"))
             facts[name] = "First fold: " + " ".join(notes[0]["facts"].values())
         sizes = ", ".join(f"{len(part):,} {name}" for name, part in splits[0]._asdict().items())
-        facts |= {
-            "Folds": f"Stratified, with patients and exact copies kept together. The first has {sizes} images."
-        }
+        facts |= {"Folds": f"Stratified, with patients and exact copies kept together. The first has {sizes} images."}
         facts |= general_facts(splits[0].train, recipe.draws, recipe.seed)
         return write_comparison(entries, shown.images(), facts, cases.audit.warnings, out)
 
@@ -144,9 +138,7 @@ def _cross_validate(
                     load_trunk(recipe, cases), dataclasses.replace(cases, preprocessing=rule), cache
                 )
             frozen = features.get(rule)
-            trained = train_model(
-                recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen
-            )
+            trained = train_model(recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen)
             found = assess(trained.model, split, goals, recipe.draws, recipe.seed, frozen, with_shifts=False)
             notes = {
                 "policy": found.policy.to_dict(),
@@ -154,16 +146,10 @@ def _cross_validate(
                 "images_per_second": _speed(trained.model, split.test, recipe),
                 "facts": describe(recipe, trained, split.train),
             }
-            arrays: dict[str, Any] = packed("test", found.parts["test"]) | {
-                "notes": np.array(json.dumps(notes))
-            }
+            arrays: dict[str, Any] = packed("test", found.parts["test"]) | {"notes": np.array(json.dumps(notes))}
             if (
                 fold == 0
-                and (
-                    maps := gallery_maps(
-                        trained.model, shown.images(), shown.labels, recipe.draws, recipe.seed
-                    )
-                )
+                and (maps := gallery_maps(trained.model, shown.images(), shown.labels, recipe.draws, recipe.seed))
                 is not None
             ):
                 arrays["maps"] = maps

@@ -27,12 +27,8 @@ class Devices:
         values = self.strategy.experimental_distribute_values_from_function(
             lambda context: tf.constant(flat * (context.replica_id_in_sync_group == 0))
         )
-        shared = np.split(
-            self.strategy.reduce("sum", values, axis=None).numpy(), np.cumsum([a.size for a in arrays])
-        )
-        return [
-            part.reshape(like.shape).astype(like.dtype) for part, like in zip(shared, arrays, strict=False)
-        ]
+        shared = np.split(self.strategy.reduce("sum", values, axis=None).numpy(), np.cumsum([a.size for a in arrays]))
+        return [part.reshape(like.shape).astype(like.dtype) for part, like in zip(shared, arrays, strict=False)]
 
     def wait_for_all(self) -> None:
         self.from_chief([np.zeros(1)])
@@ -47,6 +43,4 @@ def visible_devices() -> Devices:
             return Devices(tf.distribute.MultiWorkerMirroredStrategy())
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(f"TF_CONFIG does not describe a cluster: {error}") from None
-    return Devices(
-        tf.distribute.MirroredStrategy() if len(tf.config.list_logical_devices("GPU")) > 1 else None
-    )
+    return Devices(tf.distribute.MirroredStrategy() if len(tf.config.list_logical_devices("GPU")) > 1 else None)

@@ -29,9 +29,7 @@ class Trained:
 
 
 def load_trunk(recipe: Recipe, cases: Cases) -> keras.Model:
-    trunk = pretrained_trunk(
-        cases.input_shape, recipe.model, recipe.weights, recipe.options.get("normalization")
-    )
+    trunk = pretrained_trunk(cases.input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
     trunk.trainable = False
     return trunk
 
@@ -53,9 +51,7 @@ def prepare(
         examples = Examples(train.images, train.labels, train.augment, validation)
         return lambda: build(recipe, train.input_shape, classes, len(train)), recipe, examples
     features = frozen.of(train)
-    examples = Examples(
-        features.__getitem__, train.labels, "none", (frozen.of(validation), validation.labels)
-    )
+    examples = Examples(features.__getitem__, train.labels, "none", (frozen.of(validation), validation.labels))
     return (
         lambda: standardised_head(build(recipe, features.shape[1:], classes, len(train)), features),
         recipe,
@@ -63,9 +59,7 @@ def prepare(
     )
 
 
-def train_model(
-    recipe: Recipe, split: Split, work: Path, devices: Devices, frozen: FrozenFeatures | None
-) -> Trained:
+def train_model(recipe: Recipe, split: Split, work: Path, devices: Devices, frozen: FrozenFeatures | None) -> Trained:
     prepared = prepare(recipe, split.train, split.validation, frozen)
     count = recipe.members if recipe.posterior == "ensemble" else 1
     members = []

@@ -79,9 +79,7 @@ def fit(
         )
         return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
 
-    steps = math.ceil(
-        len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas)
-    )
+    steps = math.ceil(len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas))
     keras.utils.set_random_seed(seed)
     with devices.strategy.scope(), _dtype_policy(recipe.precision):
         model = build()
@@ -128,9 +126,7 @@ def fit(
     return plain, progress
 
 
-def _make_step(
-    model: keras.Model, optimizer: Any, class_weights: np.ndarray, devices: Devices
-) -> Callable[..., Any]:
+def _make_step(model: keras.Model, optimizer: Any, class_weights: np.ndarray, devices: Devices) -> Callable[..., Any]:
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
     def on_replica(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -138,9 +134,7 @@ def _make_step(
             logits = tf.cast(model(images, training=True), tf.float32)
             kl = tf.add_n([0.0, *(tf.cast(loss, tf.float32) for loss in model.losses)])
             # Weighting a class multiplies its odds. Doing so inside the loss leaves the logits calibrated.
-            weighted = tf.gather(class_weights, labels) * cross_entropy(
-                labels, logits + np.log(class_weights)
-            )
+            weighted = tf.gather(class_weights, labels) * cross_entropy(labels, logits + np.log(class_weights))
             loss = tf.reduce_mean(weighted) + kl
             scaled = optimizer.scale_loss(loss / devices.replicas)  # gradients are summed over replicas
         optimizer.apply(tape.gradient(scaled, model.trainable_variables), model.trainable_variables)
@@ -185,9 +179,7 @@ def _resume(
 
 def _reseed(model: keras.Model, seed: int, epoch: int) -> None:
     """Noise that follows from the epoch alone, so that a resumed run equals an unbroken one."""
-    generators = [
-        layer.seed_generator for layer in find_layers(model, keras.Layer) if hasattr(layer, "seed_generator")
-    ]
+    generators = [layer.seed_generator for layer in find_layers(model, keras.Layer) if hasattr(layer, "seed_generator")]
     for generator, start in zip(
         generators, np.random.default_rng([seed, epoch]).integers(2**30, size=len(generators)), strict=True
     ):
@@ -200,9 +192,7 @@ def _class_weights(labels: np.ndarray, model: keras.Model, recipe: Recipe) -> np
 
 
 def _pieces(batch: tuple[tf.Tensor, ...], count: int) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(
-        tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch)
-    )
+    return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch))
 
 
 @contextlib.contextmanager

@@ -66,9 +66,7 @@ class Recipe:
             object.__setattr__(self, "model", spelled)
         for name, choices in (("posterior", POSTERIORS), ("precision", PRECISIONS)):
             if getattr(self, name) not in choices:
-                raise InputError(
-                    f"--{name} must be one of {', '.join(choices)}, not '{getattr(self, name)}'."
-                )
+                raise InputError(f"--{name} must be one of {', '.join(choices)}, not '{getattr(self, name)}'.")
         limits = {
             "epochs": (1, 10**5),
             "batch_size": (1, 10**6),
@@ -82,9 +80,7 @@ class Recipe:
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be positive, not {self.learning_rate}.")
         if (self.fine_tune or self.weights) and not self.is_backbone:
-            raise InputError(
-                f"--fine-tune and --weights are for pretrained backbones, which '{self.model}' is not."
-            )
+            raise InputError(f"--fine-tune and --weights are for pretrained backbones, which '{self.model}' is not.")
         if self.posterior == ("ensemble" if self.is_saved_model else "last-layer"):
             raise InputError(f"--posterior {self.posterior} does not apply to '{self.model}'.")
 
@@ -105,9 +101,7 @@ class Recipe:
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
         if usual is not _FINE_TUNED:  # a small data set needs more passes for its posterior to move
-            epochs = min(
-                max(epochs, math.ceil(_LEAST_STEPS / math.ceil(examples / batch_size))), _MOST_EPOCHS
-            )
+            epochs = min(max(epochs, math.ceil(_LEAST_STEPS / math.ceil(examples / batch_size))), _MOST_EPOCHS)
         return Schedule(self.learning_rate or usual.learning_rate, batch_size, self.epochs or epochs)
 
 
@@ -152,7 +146,4 @@ def best_model(size: tuple[int, int], examples: int) -> tuple[str, str]:
     """The model to train when none is named, and why. docs/results.md has the measurements."""
     if min(size) >= 96:
         return "dinov2-small", "on large images its frozen features were the most accurate that we measured"
-    return (
-        "compact-cnn",
-        "on small images it was the most accurate that we measured, and its draws are nearly free",
-    )
+    return ("compact-cnn", "on small images it was the most accurate that we measured, and its draws are nearly free")

@@ -47,11 +47,7 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share with the run that it continues."""
         train = self.split.train
-        data = {
-            "data": data_fingerprint(*self.split),
-            "classes": train.class_names,
-            "augmentation": train.augment,
-        }
+        data = {"data": data_fingerprint(*self.split), "classes": train.class_names, "augmentation": train.augment}
         return {**dataclasses.asdict(self.recipe), **dataclasses.asdict(train.preprocessing), **data}
 
     def features(self, work: Path | None) -> FrozenFeatures | None:
@@ -84,11 +80,7 @@ def train(
     """
     devices, out = visible_devices() if strategy is None else Devices(strategy), Path(out)
     plan = make_plan(data, out if devices.is_chief else None, model, subgroups, overwrite, settings)
-    with (
-        unfinished_work(out, plan.settings(), overwrite)
-        if devices.is_chief
-        else contextlib.nullcontext(out) as work
-    ):
+    with unfinished_work(out, plan.settings(), overwrite) if devices.is_chief else contextlib.nullcontext(out) as work:
         if devices.is_chief:
             finish(plan, out, work, devices, plan.features(work))
         elif plan.trunk is None:
@@ -98,19 +90,12 @@ def train(
 
 
 def make_plan(
-    data: Any,
-    out: Path | None,
-    model: str | None,
-    subgroups: Sequence[str],
-    overwrite: bool,
-    settings: dict[str, Any],
+    data: Any, out: Path | None, model: str | None, subgroups: Sequence[str], overwrite: bool, settings: dict[str, Any]
 ) -> Plan:
     cases = data if isinstance(data, Cases | Split) else load(data)
     split = cases if isinstance(cases, Split) else cases.split(settings.get("seed", 0))
     if out is not None:
-        check_destination(
-            out, overwrite, split.train._source.root if split.train._source.root != Path() else None
-        )
+        check_destination(out, overwrite, split.train._source.root if split.train._source.root != Path() else None)
     for name, part in split._asdict().items():
         counts = part._counts()
         log.info(
@@ -146,12 +131,7 @@ def make_plan(
 
 
 def finish(
-    plan: Plan,
-    out: Path,
-    work: Path,
-    devices: Devices,
-    frozen: FrozenFeatures | None,
-    trials: Sequence[Any] = (),
+    plan: Plan, out: Path, work: Path, devices: Devices, frozen: FrozenFeatures | None, trials: Sequence[Any] = ()
 ) -> None:
     recipe, split = plan.recipe, plan.split
     # A head on cached features trains in seconds, and faster alone.

@@ -23,17 +23,13 @@ def role() -> str:
     """`"alone"`, `"chief"` or `"worker"`."""
     name = os.environ.get("KERASTUNER_TUNER_ID")
     if (name is None) != ("KERASTUNER_ORACLE_PORT" not in os.environ):
-        raise InputError(
-            "A search across processes needs both KERASTUNER_TUNER_ID and KERASTUNER_ORACLE_PORT."
-        )
+        raise InputError("A search across processes needs both KERASTUNER_TUNER_ID and KERASTUNER_ORACLE_PORT.")
     return "alone" if name is None else "chief" if "chief" in name else "worker"
 
 
 def address() -> str:
     """Loopback unless told otherwise: the port has no authentication."""
-    return (
-        f"{os.environ.setdefault('KERASTUNER_ORACLE_IP', '127.0.0.1')}:{os.environ['KERASTUNER_ORACLE_PORT']}"
-    )
+    return f"{os.environ.setdefault('KERASTUNER_ORACLE_IP', '127.0.0.1')}:{os.environ['KERASTUNER_ORACLE_PORT']}"
 
 
 def patience() -> float:
@@ -66,9 +62,7 @@ def connected(local: Oracle) -> Iterator[Any]:
     target = address()
     oracle_client.TIMEOUT = 5 * patience()  # Keras Tuner would wait an hour
     client = oracle_client.OracleClient(local)
-    client.stub = protos.get_service_grpc().OracleStub(
-        grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)])
-    )
+    client.stub = protos.get_service_grpc().OracleStub(grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]))
     try:
         yield client
     except grpc.RpcError:

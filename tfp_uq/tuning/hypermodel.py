@@ -37,9 +37,7 @@ class HyperModel(keras_tuner.HyperModel):
         super().__init__()
         self._base, self._classes, self._examples = Recipe(model, **fixed), num_classes, num_examples
         check_options(self._base)
-        self._trunk = (
-            pretrained_trunk(input_shape, model, self._base.weights) if self._base.is_frozen else None
-        )
+        self._trunk = pretrained_trunk(input_shape, model, self._base.weights) if self._base.is_frozen else None
         self._shape = input_shape if self._trunk is None else self._trunk.output_shape[1:]
         self._features: dict[int, tuple[Any, np.ndarray]] = {}
 
@@ -63,9 +61,7 @@ class HyperModel(keras_tuner.HyperModel):
         verbose: Any = 0,
     ) -> keras.callbacks.History:
         if validation_data is None or hasattr(x, "element_spec"):
-            raise InputError(
-                "Pass Cases or arrays, so that the batch size can be searched, and `validation_data=`."
-            )
+            raise InputError("Pass Cases or arrays, so that the batch size can be searched, and `validation_data=`.")
         schedule = recipe_for(hp, self._base, self._examples).schedule(self._examples)
         epochs, trained = epochs or schedule.epochs, model
         if self._trunk is not None:
@@ -77,19 +73,14 @@ class HyperModel(keras_tuner.HyperModel):
         decay = keras.optimizers.schedules.CosineDecay(
             schedule.learning_rate, epochs * math.ceil(len(x) / schedule.batch_size)
         )
-        trained.compile(
-            keras.optimizers.Adam(decay), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        )
+        trained.compile(keras.optimizers.Adam(decay), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         data = (
             {"x": x.batches(schedule.batch_size), "shuffle": False}
             if isinstance(x, Cases)
             else {"x": as_model_input(trained, x), "y": y, "batch_size": schedule.batch_size}
         )
         return trained.fit(
-            **data,
-            epochs=epochs,
-            callbacks=[UncertaintyMetrics(validation_data), *callbacks],
-            verbose=verbose,
+            **data, epochs=epochs, callbacks=[UncertaintyMetrics(validation_data), *callbacks], verbose=verbose
         )
 
     def _features_of(self, images: Any, labels: Any = None) -> tuple[np.ndarray, Any]:

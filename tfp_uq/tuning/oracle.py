@@ -52,9 +52,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
     @property
     def is_spent(self) -> bool:
         out_of_time = (
-            self._seconds is not None
-            and bool(self.trials)
-            and time.monotonic() - self._started > self._seconds
+            self._seconds is not None and bool(self.trials) and time.monotonic() - self._started > self._seconds
         )
         return out_of_time or len(self.trials) >= (self.max_trials or np.inf)
 
@@ -78,9 +76,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         )
         # Ranks, so that one wild score does not flatten the rest. A failed trial ranks last, and a running one
         # in the middle, which keeps other workers away from it.
-        losses = np.array(
-            [sign * trial.score if trial.status == TrialStatus.COMPLETED else np.inf for trial in trials]
-        )
+        losses = np.array([sign * trial.score if trial.status == TrialStatus.COMPLETED else np.inf for trial in trials])
         ended = np.array([trial.status != TrialStatus.RUNNING for trial in trials])
         targets = np.zeros(len(trials))
         targets[ended] = stats.norm.ppf(stats.rankdata(losses[ended]) / (ended.sum() + 1))
@@ -91,9 +87,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         nearby = points[targets.argmin()] + rng.normal(0, 0.2, shape)
         candidates = np.clip(np.vstack([rng.random(shape), nearby]), 0, 1 - 1e-9)
         mean, stddev = process.predict(candidates, return_std=True)
-        proposals = (
-            self._vector_to_values(candidates[at].tolist()) for at in np.argsort(mean - self.beta * stddev)
-        )
+        proposals = (self._vector_to_values(candidates[at].tolist()) for at in np.argsort(mean - self.beta * stddev))
         return next((values for values in proposals if not self._duplicate(values)), None)
 
     @keras_tuner.synchronized
@@ -119,9 +113,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         super().end_trial(trial)
         self.save()
         ended = self.trials[trial.trial_id]
-        outcome = (
-            f"{self.objective.name} {ended.score:.4f}" if ended.status == TrialStatus.COMPLETED else "failed"
-        )
+        outcome = f"{self.objective.name} {ended.score:.4f}" if ended.status == TrialStatus.COMPLETED else "failed"
         total = f"/{self.max_trials}" if self.max_trials else ""
         log.info(f"Trial {int(ended.trial_id) + 1}{total} ({self.sources[ended.trial_id]}): {outcome}")
 

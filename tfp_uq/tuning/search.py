@@ -34,9 +34,7 @@ from tfp_uq.tuning.oracle import DIRECTIONS, Oracle
 from tfp_uq.tuning.space import recipe_for
 
 _DEFAULT_TRIALS = 20
-_IDENTITY = (
-    "search"  # a fixed hyperparameter, by which a worker knows that it has the chief's data and settings
-)
+_IDENTITY = "search"  # a fixed hyperparameter, by which a worker knows that it has the chief's data and settings
 _FEWEST_TO_JUDGE_BY = 3
 
 
@@ -67,9 +65,7 @@ def tune(
         raise InputError("--trials and --minutes must be positive.")
     out, role, devices = Path(out), cluster.role(), visible_devices()
     if devices.workers > 1:
-        raise InputError(
-            "A search spreads over machines through the KERASTUNER_* variables. Unset TF_CONFIG."
-        )
+        raise InputError("A search spreads over machines through the KERASTUNER_* variables. Unset TF_CONFIG.")
     plan = make_plan(data, None if role == "worker" else out, model, subgroups, overwrite, settings)
     devices = devices if plan.trunk is None else Devices()
     space = keras_tuner.HyperParameters()
@@ -100,19 +96,12 @@ def tune(
         recipe = recipe_for(best.hyperparameters, plan.recipe, len(plan.split.train))
         (final := work / f"trial_{int(best.trial_id)}").mkdir(exist_ok=True)
         finish(
-            dataclasses.replace(plan, recipe=recipe),
-            out,
-            final,
-            devices,
-            frozen,
-            _table(oracle, best, recipe.epochs),
+            dataclasses.replace(plan, recipe=recipe), out, final, devices, frozen, _table(oracle, best, recipe.epochs)
         )
     return Study.load(out)
 
 
-def run_trials(
-    oracle: Any, tuner_id: str, plan: Plan, devices: Devices, frozen: FrozenFeatures | None
-) -> None:
+def run_trials(oracle: Any, tuner_id: str, plan: Plan, devices: Devices, frozen: FrozenFeatures | None) -> None:
     while (trial := oracle.create_trial(tuner_id)).status == TrialStatus.RUNNING:
         with cluster.heartbeat(oracle, trial.trial_id):
             try:
@@ -125,9 +114,7 @@ def run_trials(
         oracle.end_trial(trial)
 
 
-def _run_trial(
-    oracle: Any, trial: Trial, plan: Plan, devices: Devices, frozen: FrozenFeatures | None
-) -> None:
+def _run_trial(oracle: Any, trial: Trial, plan: Plan, devices: Devices, frozen: FrozenFeatures | None) -> None:
     train, validation = plan.split.train, plan.split.validation
     recipe = recipe_for(trial.hyperparameters, plan.recipe, len(train))
     name, sign = oracle.objective.name, 1 if oracle.objective.direction == "min" else -1
@@ -146,9 +133,7 @@ def _run_trial(
 def is_hopeless(losses: list[float], others: list[list[float]], epochs: int) -> bool:
     """The median rule: a third of the way in, still worse than most trials were at this epoch."""
     rivals = [min(curve[: len(losses)]) for curve in others if len(curve) >= len(losses)]
-    return (
-        len(losses) >= epochs / 3 and len(rivals) >= _FEWEST_TO_JUDGE_BY and min(losses) > np.median(rivals)
-    )
+    return len(losses) >= epochs / 3 and len(rivals) >= _FEWEST_TO_JUDGE_BY and min(losses) > np.median(rivals)
 
 
 def _curve(trial: Trial, name: str) -> list[float]:
@@ -170,9 +155,7 @@ def _table(oracle: Oracle, best: Trial, epochs: int | None) -> list[dict[str, An
             "score": trial.score if trial.status == TrialStatus.COMPLETED else None,
             "objective": oracle.objective.name,
             "direction": oracle.objective.direction,
-            "settings": {
-                name: value for name, value in trial.hyperparameters.values.items() if name != _IDENTITY
-            },
+            "settings": {name: value for name, value in trial.hyperparameters.values.items() if name != _IDENTITY},
         }
         for trial in oracle.trials.values()
     ]

@@ -17,9 +17,7 @@ _SCALES = [0.5, 0.75, 1.0, 1.5, 2.0]
 def recipe_for(hp: keras_tuner.HyperParameters, base: Recipe, examples: int) -> Recipe:
     """`base` with the trial's values. What `base` sets itself is not searched."""
     if base.is_saved_model or base.posterior == "ensemble":
-        raise InputError(
-            "A search is for one network from scratch or a backbone, not a saved model or an ensemble."
-        )
+        raise InputError("A search is for one network from scratch or a backbone, not a saved model or an ensemble.")
     usual, schedule, options = defaults(base), base.schedule(examples), dict[str, Any]()
 
     def free(name: str) -> bool:
@@ -37,18 +35,14 @@ def recipe_for(hp: keras_tuner.HyperParameters, base: Recipe, examples: int) -> 
         early, late = (
             hp.Choice(name, _SCALES, ordered=True, default=1.0) for name in ("early_filters", "late_filters")
         )
-        options["filters"] = [
-            round(width * (early if at < 3 else late)) for at, width in enumerate(usual["filters"])
-        ]
+        options["filters"] = [round(width * (early if at < 3 else late)) for at, width in enumerate(usual["filters"])]
     if free("dense_units"):
         options["dense_units"] = multiples("dense_units", usual["dense_units"], (0.25, 0.5, 1, 2))
     if free("width"):
         options["width"] = hp.Choice("width", [0.25, *_SCALES[:4]], ordered=True, default=1.0)
     if free("dropout") and base.posterior != "none":
         rates = [0.0, 0.1, 0.2, 0.3, 0.5][base.posterior == "dropout" :]
-        options["dropout"] = hp.Choice(
-            "dropout", rates, ordered=True, default=0.2 if rates[0] else usual["dropout"]
-        )
+        options["dropout"] = hp.Choice("dropout", rates, ordered=True, default=0.2 if rates[0] else usual["dropout"])
     if base.posterior == "variational":
         if free("beta"):
             options["beta"] = around("beta", usual["beta"], 30, min(30, 1 / usual["beta"]))
@@ -60,9 +54,5 @@ def recipe_for(hp: keras_tuner.HyperParameters, base: Recipe, examples: int) -> 
             scaled = "gain" if isinstance(usual["prior"], str) else "scale"
             options["prior"] = {"family": family, scaled: around("prior_scale", 1.0, 4, 4)}
     return dataclasses.replace(
-        base,
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        epochs=schedule.epochs,
-        options=base.options | options,
+        base, learning_rate=learning_rate, batch_size=batch_size, epochs=schedule.epochs, options=base.options | options
     )

@@ -1,0 +1,39 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests' networks are tiny, and two test processes share the cores.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+    os.environ.setdefault(name, "1")
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+from tests.helpers import SHARED, write_patients  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real data sets are not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def patients_folder(tmp_path_factory):
+    return write_patients(tmp_path_factory.mktemp("data") / "images")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process. Returns its status and all that it printed."""
+    from tfp_uq.cli import main
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run

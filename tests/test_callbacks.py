@@ -1,0 +1,72 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+
+import tfp_uq as uq
+from tests.helpers import TINY, lesions, read_csv
+
+LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def hand_built():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input((4,)),
+            uq.layers.DenseFlipout(8),
+            uq.layers.StochasticAdaptiveReLU(name="act"),
+            uq.layers.DenseFlipout(2),
+        ]
+    )
+    uq.set_kl_weight(model, 0.01)
+    x = np.random.default_rng(0).normal(size=(400, 4))
+    return model, x, (x[:, 0] > 0).astype(int)
+
+
+def test_logs_serve_early_stopping_and_show_nll_and_kl_apart(tmp_path):
+    model, x, y = hand_built()
+    model.compile("adam", LOSS, metrics=[keras.metrics.SparseCategoricalCrossentropy("exact", from_logits=True)])
+    held_out, trace = (x[300:], y[300:]), uq.callbacks.PosteriorTrace()
+    report = uq.callbacks.UncertaintyReport(held_out, tmp_path, class_names=["no", "yes"])
+    stop = keras.callbacks.EarlyStopping("val_ece", min_delta=1, patience=2, mode="min")
+    logs = model.fit(
+        x[:300],
+        y[:300],
+        epochs=9,
+        verbose=0,
+        callbacks=[uq.callbacks.UncertaintyMetrics(held_out), trace, report, stop],
+    ).history
+
+    assert len(logs["loss"]) == 3
+    np.testing.assert_allclose(logs["nll"], logs["exact"], atol=0.06)
+    assert logs["val_nll"][-1] == pytest.approx(log_loss(y[300:], uq.predict(model, x[300:], draws=4).probabilities))
+    alpha = trace.to_frame().query("weight == 'alpha'")
+    assert alpha.epoch.tolist() == [0, 1, 2, 3] and alpha["mean"].iloc[0] == 1
+    assert alpha.stddev.iloc[-1] == pytest.approx(float(model.get_layer("act").posterior().stddev()[0]))
+    assert report.policy.temperature == 1 and set(read_csv(tmp_path / "predictions.csv").prediction) == {"no", "yes"}
+
+
+def test_a_loss_that_is_not_finite_stops_the_run():
+    model, x, y = hand_built()
+    model.compile("adam", LOSS)
+    with pytest.raises(uq.InputError, match="no longer finite"):
+        model.fit(x * np.inf, y, verbose=0, callbacks=[uq.callbacks.PosteriorTrace()])
+
+
+@pytest.mark.parametrize("whole_split", [False, True])
+def test_a_report_from_stock_fit(whole_split, tmp_path):
+    split = uq.data.load(lesions(120)[:2]).split()
+    model = uq.models.bayesian_cnn((16, 16, 3), 2, num_examples=len(split.train), **TINY)
+    model.compile("adam", LOSS)
+    callback = uq.callbacks.UncertaintyReport(split if whole_split else split.validation, tmp_path, draws=4)
+    model.fit(split.train.batches(16), epochs=2, verbose=0, shuffle=False, callbacks=[callback])
+    found, reported = (
+        json.loads((tmp_path / "metrics.json").read_bytes()),
+        split.test if whole_split else split.validation,
+    )
+    assert read_csv(tmp_path / "predictions.csv").file.tolist() == reported.table.file.tolist()
+    assert (found["policy"]["bound"] is not None) == whole_split and len(found["history"]) == 2
+    assert (tmp_path / "figures" / "gallery_outcomes.png").exists()

@@ -1,0 +1,146 @@
+import errno
+
+import keras
+import numpy as np
+import pytest
+
+import tfp_uq as uq
+from tests.helpers import TINY, lesions, read_csv
+from tfp_uq.inference.assessment import knowing_it_may_be_plain
+from tfp_uq.storage import staged
+from tfp_uq.training import loop
+from tfp_uq.training.devices import Devices
+from tfp_uq.training.fitting import train_model
+from tfp_uq.training.recipes import Recipe, parse_model
+
+SPLIT = uq.data.load(lesions(200)[:2], augment="flips").split()
+
+
+def trained(work, split=SPLIT, model="bayesian-cnn", **settings):
+    settings = {"epochs": 3, "batch_size": 16, "options": TINY if model == "bayesian-cnn" else {}, **settings}
+    return train_model(Recipe(model, **settings), split, work, Devices(), None)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
+    whole, epochs, run_epoch = trained(tmp_path / "whole"), [], loop._run_epoch
+
+    def interrupted(*arguments):
+        epochs.append(arguments[-1])
+        if len(epochs) == 2:
+            raise KeyboardInterrupt
+        return run_epoch(*arguments)
+
+    monkeypatch.setattr(loop, "_run_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        trained(tmp_path / "broken")
+    resumed = trained(tmp_path / "broken")
+    assert epochs == ["Epoch 1/3", "Epoch 2/3", "Epoch 2/3", "Epoch 3/3"]
+    assert [logs["loss"] for logs in resumed.progress.history] == [logs["loss"] for logs in whole.progress.history]
+    assert all(map(np.array_equal, resumed.model.get_weights(), whole.model.get_weights()))
+    last = whole.progress.history[-1]
+    assert last["loss"] == pytest.approx(last["nll"] + last["kl"])
+
+
+def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
+    def disk_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tfp_uq.training.workflow.assess", disk_full)
+    settings = {"model": "bayesian-cnn", "epochs": 1, "options": TINY}
+    with pytest.raises(OSError, match="No space"):
+        uq.train(SPLIT, tmp_path, **settings)
+    assert [path.name for path in tmp_path.iterdir()] == ["unfinished"]
+    with pytest.raises(uq.InputError, match="unfinished study"):
+        uq.Study.load(tmp_path)
+    with pytest.raises(uq.InputError, match="changed: epochs"):
+        uq.train(SPLIT, tmp_path, **settings | {"epochs": 2})
+    with pytest.raises(uq.InputError, match="changed: data"):
+        uq.train(SPLIT._replace(train=SPLIT.train[1:]), tmp_path, **settings)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "a") as partial:
+        partial.write_text("ne")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_class_weights_leave_probabilities_calibrated(tmp_path):
+    # The images say nothing, so the calibrated answer is the prevalence.
+    images = np.full((400, 8, 8, 3), 128, np.uint8)
+    images[:, 0, 0, :2] = np.stack(np.divmod(np.arange(400), 20), -1) + 118
+    split = uq.data.load((images, np.random.default_rng(0).permutation(400) < 40)).split()
+    model = trained(tmp_path, split, class_weights=True, learning_rate=0.03, epochs=12, batch_size=60).model
+    assert uq.predict(model, split.test).probabilities[:, 1].mean() == pytest.approx(0.1, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("settings", "draws"),
+    [
+        ({"posterior": "dropout"}, 6),
+        ({"posterior": "ensemble", "members": 2}, 2),
+        ({"posterior": "none"}, 1),
+        ({"precision": "mixed_float16"}, 6),
+        ({"model": "bucan", "options": {"width": 0.25}}, 6),
+    ],
+)
+def test_every_route_ends_in_predictions_and_an_export(settings, draws, tmp_path):
+    model = trained(tmp_path, epochs=1, **settings).model
+    with knowing_it_may_be_plain():
+        p = uq.predict(model, SPLIT.test, draws=6)
+    assert len(p.logits) == draws and (p.epistemic.max() > 0 if draws > 1 else np.isnan(p.epistemic).all())
+    assert uq.export(model, tmp_path / "served", draws=6).largest_difference < 1e-4
+
+
+def test_a_trained_keras_file_is_converted(tmp_path):
+    head = [keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(1, "sigmoid")]
+    plain = keras.Sequential(
+        [keras.Input((16, 16, 1)), keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(2, 3), *head]
+    )
+    plain.save(tmp_path / "mine.keras")
+    model = trained(
+        tmp_path, model=str(tmp_path / "mine.keras"), posterior="last-layer", learning_rate=1e-9, epochs=1
+    ).model
+    images = SPLIT.test.images()
+    np.testing.assert_allclose(
+        uq.predict(model, images).probabilities[:, 1:], plain(images.mean(-1, keepdims=True)), atol=0.01
+    )
+
+
+def test_divergence_stops_with_a_message(tmp_path):
+    with pytest.raises(uq.InputError, match="no longer finite"):
+        trained(tmp_path, learning_rate=1e30)
+
+
+def test_a_model_name_can_carry_settings():
+    assert parse_model("hf://a/b:dropout:fine-tune:width=0.5:epochs=2", {}) == (
+        "hf://a/b",
+        {"posterior": "dropout", "fine_tune": True, "epochs": 2, "options": {"width": 0.5}},
+    )
+
+
+def test_compare_uses_the_same_patient_folds_and_resumes(patients_folder, tmp_path, cli, monkeypatch):
+    from tfp_uq.training import comparison
+
+    for split in comparison.make_folds(uq.data.load(patients_folder), 3, 0):
+        assert sum(len(set(part.patients)) for part in split) == 40
+    calls, train = [], comparison.train_model
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return train(*arguments)
+
+    monkeypatch.setattr(comparison, "train_model", interrupted)
+    options = ["--folds", 2, "--epochs", 2, "--width", 0.25, "--draws", 4, "--out", tmp_path]
+    command = ["compare", patients_folder, "--models", "compact-cnn,compact-cnn:none", *options]
+    assert [cli(*command)[0] for _ in range(3)] == [130, 0, 1] and len(calls) == 5
+    table = read_csv(tmp_path / "comparison.csv")
+    first, second = map(read_csv, sorted((tmp_path / "predictions").iterdir()))
+    assert first.file.is_unique and len(first) == 320 and first[["file", "fold"]].equals(second[["file", "fold"]])
+    right = first.label == first.prediction
+    assert float(table.accuracy[0]) == pytest.approx(right.mean())
+    assert float(table.accuracy_std[0]) == pytest.approx(right.groupby(first.fold).mean().std(), abs=1e-6)
+    assert "McNemar" in (tmp_path / "index.html").read_text("utf-8")
