@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import stats
 
-# How much worse than the pooled rate the imagined patient is. Set by simulation: see benchmarks/bounds.py.
+# How much worse than the pooled rate the imagined patient is. Set by simulation (docs/referral.md).
 _UNSEEN_EXCESS = 0.17
 
 

@@ -41,11 +41,12 @@ def sentences(cases: Decisions, scores: pd.DataFrame, policy: Policy, cases_are:
     missed = diseased & (cases.prediction == healthy)
     if cases.refer is None:
         lines.append("No referral rule applies here, so nothing is promised about new patients.")
+    elif cases.refer.all():
+        lines.append("Every case goes to a person.")
+    if cases.refer is None or cases.refer.all():
         if healthy is not None:
             lines.append(f"Without review, {missed.sum():,} of {diseased.sum():,} diseased cases would be missed.")
         return lines
-    if cases.refer.all():
-        return [*lines, "Every case goes to a person, so no diseased case is missed without review."]
     lines.append(
         f"{cases.refer.sum():,} cases ({cases.refer.mean():.1%}) go to a person. Among the other "
         f"{(~cases.refer).sum():,}, the error is {figure('kept_error')}."

@@ -1,0 +1,106 @@
+"""The search against random search, its memory over 30 trials, and two one-core workers against one."""
+
+import argparse
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import keras_tuner
+import numpy as np
+from measuring import processor
+
+import tfp_uq as uq
+from tfp_uq.training.devices import Devices
+from tfp_uq.training.recipes import Recipe
+from tfp_uq.training.workflow import make_plan
+from tfp_uq.tuning.oracle import Oracle
+from tfp_uq.tuning.search import run_trials
+from tfp_uq.tuning.space import recipe_for
+
+WORKER = """
+import json, sys, time, keras, numpy as np, tfp_uq as uq
+from tfp_uq.training.devices import visible_devices
+visible_devices()
+rng = np.random.default_rng(0)
+cases = uq.data.load(rng.integers(0, 256, (1280, 50, 50, 3), np.uint8), np.arange(1280) % 2)
+from tfp_uq.training.fitting import prepare
+from tfp_uq.training.loop import fit
+from tfp_uq.training.recipes import Recipe
+_, progress = fit(*prepare(Recipe("bayesian-cnn", epochs=3), cases, cases[:8], None), None, visible_devices(), 0)
+print(json.dumps([logs["seconds"] for logs in progress.history[1:]]))
+"""
+
+
+def space_of(recipe: Recipe) -> keras_tuner.HyperParameters:
+    recipe_for(space := keras_tuner.HyperParameters(), recipe, 10_000)
+    return space
+
+
+def against_random(trials: int = 20) -> None:
+    """A noisy bowl over the Bayesian CNN's own space, whose bottom and steepness each seed places anew."""
+    best = {"ours": [], "random": []}
+    for seed in range(10):
+        for name, found in best.items():
+            rng, space = np.random.default_rng(seed), space_of(Recipe("bayesian-cnn"))
+            bottom, steepness = rng.uniform(0.1, 0.9, len(space.space)), rng.dirichlet(np.ones(len(space.space)))
+            oracle, losses = Oracle(space, "nll", trials, seed=seed), []
+            if name == "random":  # which also starts from the defaults
+                oracle.num_initial_points = trials
+            while (trial := oracle.create_trial("only")).status == "RUNNING":
+                point = [hp.value_to_prob(trial.hyperparameters[hp.name]) for hp in space.space]
+                losses.append(float(steepness @ np.square(point - bottom)))
+                oracle.update_trial(trial.trial_id, {"val_nll": losses[-1] + rng.normal(0, 0.002)})
+                trial.status = "COMPLETED"
+                oracle.end_trial(trial)
+            found.append(losses[int(oracle.get_best_trials()[0].trial_id)])
+    ours, random = np.array(list(best.values()))
+    print(
+        f"Loss after {trials} trials, mean of ten seeds: ours {ours.mean():.4f}, random {random.mean():.4f}; ours lower in {(ours < random).sum()}"
+    )
+
+
+def memory() -> None:
+    images = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 3), np.uint8)
+    settings = {"epochs": 1, "options": {"filters": [4] * 6, "dense_units": 8}}
+    plan = make_plan(uq.data.load(images, np.arange(80) % 2), None, "bayesian-cnn", (), False, settings)
+    oracle, resident = Oracle(space_of(plan.recipe), "nll", 5), []
+    for oracle.max_trials in (5, 30):
+        run_trials(oracle, "only", plan, Devices(), None)
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
+    print(
+        f"Memory after 5 trials {resident[0]:.0f} MB, after 30 {resident[1]:.0f} MB: {resident[1] / resident[0] - 1:+.0%}"
+    )
+
+
+def workers() -> None:
+    seconds = []
+    for count in (1, 2):
+        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+            hosts = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)][:count]
+        processes = []
+        for index in range(count):
+            cluster = {"cluster": {"worker": hosts}, "task": {"type": "worker", "index": index}}
+            pinned = ["taskset", "-c", str(index), sys.executable, "-c", WORKER]
+            environment = os.environ | {"TF_CONFIG": json.dumps(cluster)}
+            processes.append(
+                subprocess.Popen(pinned, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            )
+        printed = [process.communicate()[0] for process in processes]
+        seconds.append(np.mean(json.loads(printed[0])))
+    print(
+        f"An epoch takes {seconds[0]:.1f} s on one one-core worker and {seconds[1]:.1f} s on two: {seconds[0] / seconds[1]:.2f} times faster"
+    )
+
+
+if __name__ == "__main__":
+    parts = {"random": against_random, "memory": memory, "workers": workers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    print(processor())
+    for name, part in parts.items():
+        if only in (None, name):
+            part()

@@ -1,0 +1,38 @@
+import re
+import runpy
+import shlex
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, save, write_patients
+from tfp_uq.cli.parser import make_parser
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_patients(tmp_path / "images", patients=10, each=4)
+    for name in ("plane1.png", "plane2.png"):
+        save(tmp_path / name)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_commands_parse_and_links_lead_somewhere(page, workplace):
+    text = page.read_text("utf-8")
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, {})
+    for command in re.findall(r"^    tfp-uq (.*)", text, re.MULTILINE):
+        assert make_parser().parse_args(shlex.split(command, comments=True)).command
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", ["bayesian_cnn", "bucan"])
+def test_each_papers_search_runs(name, workplace, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, "images", "--size", "8", "--trials", "1", "--epochs", "1"])
+    tuner = runpy.run_path(str(ROOT / "tuners" / f"{name}.py"))["tuner"]
+    assert tuner.oracle.get_best_trials()[0].status == "COMPLETED"
