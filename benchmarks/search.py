@@ -58,7 +58,8 @@ def against_random(trials: int = 20) -> None:
             found.append(losses[int(oracle.get_best_trials()[0].trial_id)])
     ours, random = np.array(list(best.values()))
     print(
-        f"Loss after {trials} trials, mean of ten seeds: ours {ours.mean():.4f}, random {random.mean():.4f}; ours lower in {(ours < random).sum()}"
+        f"Loss after {trials} trials, mean of ten seeds: ours {ours.mean():.4f}, random {random.mean():.4f}; "
+        f"ours lower in {(ours < random).sum()}"
     )
 
 
@@ -70,9 +71,7 @@ def memory() -> None:
     for oracle.max_trials in (5, 30):
         run_trials(oracle, "only", plan, Devices(), None)
         resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
-    print(
-        f"Memory after 5 trials {resident[0]:.0f} MB, after 30 {resident[1]:.0f} MB: {resident[1] / resident[0] - 1:+.0%}"
-    )
+    print(f"After 5 trials {resident[0]:.0f} MB, after 30 {resident[1]:.0f} MB: {resident[1] / resident[0] - 1:+.0%}")
 
 
 def workers() -> None:
@@ -91,7 +90,8 @@ def workers() -> None:
         printed = [process.communicate()[0] for process in processes]
         seconds.append(np.mean(json.loads(printed[0])))
     print(
-        f"An epoch takes {seconds[0]:.1f} s on one one-core worker and {seconds[1]:.1f} s on two: {seconds[0] / seconds[1]:.2f} times faster"
+        f"An epoch takes {seconds[0]:.1f} s on one one-core worker and {seconds[1]:.1f} s on two: "
+        f"{seconds[0] / seconds[1]:.2f} times faster"
     )
 
 

@@ -42,7 +42,8 @@ def race(title: str, tasks: dict[str, Task], rounds: int) -> dict[str, float]:
     for name, times in seconds.items():
         low, high = 1000 * np.quantile(times[1:], [0.25, 0.75])
         print(
-            f"  {name:<16}{1000 * medians[name]:9.1f} ({low:.1f} to {high:.1f})  {medians[name] / next(iter(medians.values())):.2f}",
+            f"  {name:<16}{1000 * medians[name]:9.1f} ({low:.1f} to {high:.1f})  "
+            f"{medians[name] / next(iter(medians.values())):.2f}",
             flush=True,
         )
     return medians
@@ -192,7 +193,8 @@ def main() -> None:
     worth = error_of_draws(model, images[:32])
     faster_peer = min(batch[name] for name in peers)
     print(
-        f"  30 mirrored draws equal {worth:.0f} independent ones: {worth / DRAWS * faster_peer / batch['uq.predict']:.1f} times sooner than the faster peer"
+        f"  30 mirrored draws equal {worth:.0f} independent ones: "
+        f"{worth / DRAWS * faster_peer / batch['uq.predict']:.1f} times sooner than the faster peer"
     )
     against_one_pass("BUCAN at 64x64", uq.models.bucan((64, 64, 3), 5, num_examples=1), 16)
     against_one_pass("resnet18 at 224x224", uq.models.pretrained((224, 224, 3), 5, num_examples=1), 8)

@@ -13,11 +13,13 @@ from tests.helpers import ROOT, python
 
 TRAIN = """
 import sys, keras, numpy as np, tensorflow as tf
-from pathlib import Path
 from tfp_uq.training.devices import Devices, visible_devices
 if sys.argv[2] == "mirrored":
-    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
-devices = Devices(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])) if sys.argv[2] == "mirrored" else visible_devices()
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    devices = Devices(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+else:
+    devices = visible_devices()
 import tfp_uq as uq
 from tests.helpers import lesions
 from tfp_uq.training.loop import Examples, fit
@@ -26,7 +28,8 @@ from tfp_uq.training.recipes import Recipe
 with devices.strategy.scope():
     noisy = uq.layers.DenseFlipout(4, kl_weight=0.0)
     noisy.build((None, 4))
-outputs = tf.function(lambda: devices.strategy.gather(devices.strategy.run(lambda: noisy(tf.ones((1, 4)), training=True)), 0))()
+draw = lambda: noisy(tf.ones((1, 4)), training=True)
+outputs = tf.function(lambda: devices.strategy.gather(devices.strategy.run(draw), 0))()
 assert len(np.unique(outputs, axis=0)) == devices.replicas, "replicas drew the same noise"
 
 keras.random.normal = lambda shape, **_: keras.ops.full(shape, 0.5)  # from here on, the noise is fixed
@@ -34,13 +37,15 @@ images, labels, _ = lesions(44, side=8)
 read = []
 def build():
     options = {"kl_weight": 1e-3, "activation": "tanh"}
-    layers = [keras.layers.Rescaling(1 / 64, -3), uq.layers.Convolution2DReparameterization(2, 3, **options), keras.layers.Flatten()]
-    return keras.Sequential([keras.Input((8, 8, 3)), *layers, uq.layers.DenseReparameterization(2, kl_weight=1e-3)])
+    layers = [keras.layers.Rescaling(1 / 64, -3), uq.layers.Convolution2DReparameterization(2, 3, **options)]
+    layers += [keras.layers.Flatten(), uq.layers.DenseReparameterization(2, kl_weight=1e-3)]
+    return keras.Sequential([keras.Input((8, 8, 3)), *layers])
 examples = Examples(lambda rows: read.extend(rows) or images[rows].astype("float32"), labels, "none", (images, labels))
 model, progress = fit(build, Recipe("bayesian-cnn", epochs=2, batch_size=8), examples, None, devices, 0)
 assert len(read) == 1 + 2 * 44 // devices.workers, "a worker read more than its share"
 if devices.is_chief:
-    np.save(sys.argv[1], np.concatenate([*map(np.ravel, model.get_weights()), [logs["kl"] for logs in progress.history]]))
+    kl = [logs["kl"] for logs in progress.history]
+    np.save(sys.argv[1], np.concatenate([*map(np.ravel, model.get_weights()), kl]))
 devices.wait_for_all()
 """
 

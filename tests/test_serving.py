@@ -123,14 +123,15 @@ def test_the_session_loader_answers_the_warm_up_requests_without_this_package(ex
     code = """
 import json, sys, tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
-records = [record.numpy() for record in tf.data.TFRecordDataset(sys.argv[1] + "/assets.extra/tf_serving_warmup_requests")]
+records = list(tf.data.TFRecordDataset(sys.argv[1] + "/assets.extra/tf_serving_warmup_requests").as_numpy_iterator())
 answers = {}
 with tf.compat.v1.Session(graph=tf.Graph()) as session:
     signatures = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def
     for record in records:
         request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
         signature = signatures[request.model_spec.signature_name]
-        assert all(info.tensor_shape.dim[0].size == -1 for info in [*signature.inputs.values(), *signature.outputs.values()])
+        tensors = [*signature.inputs.values(), *signature.outputs.values()]
+        assert all(info.tensor_shape.dim[0].size == -1 for info in tensors)
         feeds = {signature.inputs[name].name: tf.make_ndarray(value) for name, value in request.inputs.items()}
         response = predict_pb2.PredictResponse()
         for name, value in session.run({name: info.name for name, info in signature.outputs.items()}, feeds).items():

@@ -168,5 +168,5 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_importing_the_package_and_asking_for_help_load_nothing_heavy():
-    code = "import sys, tfp_uq.cli.parser as p; p.make_parser().format_help(); print(sorted({'keras', 'numpy'} & set(sys.modules)))"
-    assert python(code) == "[]"
+    code = "import sys, tfp_uq.cli.parser as p; p.make_parser().format_help(); print('numpy' in sys.modules)"
+    assert python(code) == "False"

@@ -149,7 +149,8 @@ class UncertaintyReport(_StopsOnDivergence):
             raise InputError("A policy needs cases apart from the reported ones. Pass the whole split.")
 
     def set_model(self, model: keras.Model) -> None:
-        for callback in (super(), self._metrics, self._trace):
+        super().set_model(model)
+        for callback in (self._metrics, self._trace):
             callback.set_model(model)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -215,6 +216,7 @@ class _Labelled:
 
     def __init__(self, given: Any, class_names: Sequence[str] = ()) -> None:
         self.class_names = class_names
+        self.images: Cases | np.ndarray
         if isinstance(given, Cases):
             self.images, self.columns = given, given._columns()
         elif isinstance(given, tuple | list) and not isinstance(given, Split) and len(given) in (2, 3):

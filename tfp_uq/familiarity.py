@@ -62,9 +62,9 @@ class Gaussian:
         total = np.square(centred).sum()
         rest = max(total - np.square(singular).sum(), 0) / max(samples.shape[1] - count, 1)
         variances = (np.append(np.square(singular), rest) + 1e-4 * total / samples.shape[1]) / len(shaping) + 1e-8
-        fitted = cls(*(np.float32(part) for part in (mean, axes.T, variances, [0, 1])))
+        fitted = cls(*(np.asarray(part, np.float32) for part in (mean, axes.T, variances, [0, 1])))
         median, high = np.quantile(fitted.score(scaling), [0.5, 0.95])
-        return dataclasses.replace(fitted, typical=np.float32([median, max(high, median + 0.1)]))
+        return dataclasses.replace(fitted, typical=np.array([median, max(high, median + 0.1)], np.float32))
 
     def score(self, samples: Array, xp: Any = np) -> Array:
         """The log Mahalanobis distance, scaled to 0 at the training median and 1 at its 95th percentile."""

@@ -62,7 +62,8 @@ def predict(given: Options) -> int:
     decisions = predict_to_csv(study, found, out)
     if decisions is not None and decisions.refer is not None and decisions.unfamiliar is not None:
         print(
-            f"{len(decisions):,} images: {decisions.refer.sum():,} referred, {decisions.unfamiliar.sum():,} of them as unfamiliar."
+            f"{len(decisions):,} images: {decisions.refer.sum():,} referred, "
+            f"{decisions.unfamiliar.sum():,} of them as unfamiliar."
         )
     print(f"Predictions: {out}")
     return _list_unreadable(found)

@@ -121,7 +121,7 @@ def _data(parser: argparse.ArgumentParser) -> None:
         "--intensity",
         type=_intensity,
         metavar="RULE",
-        help="for deep pixels: window, depth, stretch, or =LOW:HIGH (default: window, or a range fitted on training images)",
+        help="for deep pixels: window, depth, stretch, or =LOW:HIGH (default: window, or one fitted range)",
     )
 
 

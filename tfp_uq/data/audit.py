@@ -102,7 +102,7 @@ def digest(values: np.ndarray) -> str:
     if values.shape[-1] == 3 and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
         values = values[..., :1]
     hashed = hashlib.sha256(str(values.shape).encode())
-    hashed.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")))
+    hashed.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
     return hashed.hexdigest()[:16]
 
 

@@ -56,7 +56,7 @@ class Cases:
         return self.table.patient.to_numpy(dtype=object) if "patient" in self.table else None
 
     @property
-    def input_shape(self) -> tuple[int, int, int]:
+    def input_shape(self) -> tuple[int, ...]:
         return (*self.preprocessing.size, 3)
 
     def images(self, rows: Any = slice(None)) -> np.ndarray:

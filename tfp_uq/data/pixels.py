@@ -54,10 +54,15 @@ class ImageSource:
     def read(self, rows: Sequence[int], preprocessing: Preprocessing) -> np.ndarray:
         """Float32 `[row, height, width, 3]`. Each file is decoded only the first time."""
         images = np.empty((len(rows), *preprocessing.size, 3), np.float32)
-        if self.array is not None and self.array.dtype == np.uint8 and preprocessing.intensity != "stretch":
-            if self.array.shape[1:3] == preprocessing.size and self.array.shape[3:] in ((), (1,), (3,)):
-                images[:] = self.array[rows].reshape(*images.shape[:3], -1)
-                return images
+        array, as_they_are = self.array, [(*preprocessing.size, *channels) for channels in ((), (1,), (3,))]
+        if (
+            array is not None
+            and array.dtype == np.uint8
+            and array.shape[1:] in as_they_are
+            and preprocessing.intensity != "stretch"
+        ):
+            images[:] = array[rows].reshape(*images.shape[:3], -1)
+            return images
         if preprocessing not in self._stores:
             self._stores[preprocessing] = _Store()
         store = self._stores[preprocessing]

@@ -128,7 +128,7 @@ def _file_column(sheet: pd.DataFrame, index: _FileIndex, named: Columns, source:
         example = next(iter(index._by_ending.values()))[0]
         raise InputError(
             f"No column of {source} names these images (such as {example}). Its first row is "
-            f"{listing(sheet.head(1).to_numpy().ravel())}. Is it the right sheet, and have IDs kept their leading zeros?"
+            f"{listing(sheet.head(1).to_numpy().ravel())}. Is it the right sheet? Did IDs lose leading zeros?"
         )
     if len({tuple(tuple(index.find(cell)) for cell in sheet[column]) for column in best}) > 1:
         best = [column for column in best if key(column) in FILE_NAMES] or best

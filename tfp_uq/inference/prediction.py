@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -121,7 +122,7 @@ def sample_rows(count: int, most: int) -> np.ndarray:
 
 
 def chunk_length(image_shape: Sequence[int]) -> int:
-    return int(np.clip(_PIXELS_AT_ONCE // max(np.prod(image_shape[:2]), 1), 8, 1024))
+    return int(np.clip(_PIXELS_AT_ONCE // max(math.prod(image_shape[:2]), 1), 8, 1024))
 
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:

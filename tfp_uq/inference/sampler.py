@@ -122,7 +122,7 @@ def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
     """The model's sampler, up to date. It is kept with the model, so that the two are freed together."""
     settings = (draws, seed, tuple(map(id, model.layers)))
     kept_settings, sampler = getattr(model, "_tfp_uq_sampler", lambda: (None, None))()
-    if settings != kept_settings:
+    if sampler is None or settings != kept_settings:
         sampler = Sampler(model, draws, seed)
         # Inside a function, where Keras neither tracks nor saves it.
         object.__setattr__(model, "_tfp_uq_sampler", lambda: (settings, sampler))

@@ -12,7 +12,7 @@ from tfp_uq import layers
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, near_zero, normalizer, posterior_options
 
-MODIFIED = {"filters": (32, 64, 64, 128, 128, 128), "dense_units": 256, "adaptive_activation": True}
+MODIFIED: dict[str, Any] = {"filters": (32, 64, 64, 128, 128, 128), "dense_units": 256, "adaptive_activation": True}
 _SMALLEST_UNPADDED_SIDE = 36
 _GRID = 2  # what the paper's 50x50 patches come to
 

@@ -133,7 +133,9 @@ class Policy:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Policy:
         kinds: dict[str, Any] = {"roles": Roles, "goals": Goals, "bound": Bound}
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+        fields: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
+        }
         return cls(**fields | {name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)})
 
     def __str__(self) -> str:

@@ -165,7 +165,10 @@ def _paired(pooled: dict[str, Decisions]) -> Table:
         rows.append(
             [f"{first} minus {second}", *cells, f"{evaluation.mcnemar(pooled[first], pooled[second])['p_value']:.3g}"]
         )
-    caption = "Differences are from a paired bootstrap over patients. McNemar's test ignores patients. No p-value is adjusted for several comparisons."
+    caption = (
+        "Differences are from a paired bootstrap over patients. McNemar's test ignores patients. "
+        "No p-value is adjusted for several comparisons."
+    )
     return Table(("Pair", "Accuracy", "ROC-AUC", "McNemar's p"), rows, caption)
 
 

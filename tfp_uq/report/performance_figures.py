@@ -72,7 +72,9 @@ def curves(cases: Decisions) -> Plate | None:
 
 
 def reliability(raw: Predictions, cases: Decisions, temperature: float) -> Plate:
-    stages = {"As given": cases} if temperature == 1 else {"Before calibration": raw, "After calibration": cases}
+    stages: dict[str, Predictions | Decisions] = (
+        {"As given": cases} if temperature == 1 else {"Before calibration": raw, "After calibration": cases}
+    )
     figure, axes = panels(len(stages), height=3.4)
     for ax, (title, results) in zip(axes, stages.items(), strict=True):
         error = evaluation.calibration_error(results)

@@ -154,7 +154,8 @@ def _probabilities(
     probabilities = np.stack([values[name] for name in class_names], axis=1)
     if len(off := np.flatnonzero(~sums_to_one(probabilities))):
         raise InputError(
-            f"{path}, line {table.index[off[0]]}: {listing(of_class.values())} sum to {probabilities[off[0]].sum():.3g}, not 1."
+            f"{path}, line {table.index[off[0]]}: {listing(of_class.values())} "
+            f"sum to {probabilities[off[0]].sum():.3g}, not 1."
         )
     return class_names, probabilities
 

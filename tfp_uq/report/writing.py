@@ -45,7 +45,7 @@ class Report:
         return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings), f"Report: {self.path}"])
 
     def _repr_html_(self) -> str:
-        shown = {
+        shown: page.Sections = {
             heading: [block for block in self._sections[heading] if not isinstance(block, page.Slider)]
             for heading in ("Performance", "Referral")
         }

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -30,7 +31,7 @@ def sample_files(size: tuple[int, int]) -> list[bytes]:
     rotated = Image.Exif()
     rotated[ExifTags.Base.Orientation] = 6
     other = (2 * size[0] + 3, size[1] + 7)
-    kinds = [
+    kinds: list[tuple[Any, str, dict[str, Any]]] = [
         (np.uint8(texture(*size)), "PNG", {}),
         (np.uint8(texture(*other)), "JPEG", {"exif": rotated}),
         (np.uint8(texture(*size)[..., 0]), "JPEG", {}),

@@ -25,8 +25,8 @@ def read_encoded(content: tf.Tensor, preprocessing: Preprocessing) -> tf.Tensor:
     if preprocessing.intensity == "stretch":
         image = stretch(values, keras.ops)
     else:
-        limits = preprocessing.intensity if isinstance(preprocessing.intensity, tuple) else (0.0, 65535.0)
-        image = tf.cond(is_deep, lambda: scale(values, *limits, xp=keras.ops), lambda: values)
+        low, high = preprocessing.intensity if isinstance(preprocessing.intensity, tuple) else (0.0, 65535.0)
+        image = tf.cond(is_deep, lambda: scale(values, low, high, keras.ops), lambda: values)
     return resized(_upright(image, orientation), preprocessing.size)
 
 

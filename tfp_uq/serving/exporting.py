@@ -94,7 +94,9 @@ def _of_model(
         preprocessing = dataclasses.replace(preprocessing, size=shape[:2])
     if preprocessing.size is None:
         raise InputError("This model does not state its input size. Pass `preprocessing=data.Preprocessing(size)`.")
-    classes = max(model(np.zeros((1, *preprocessing.size, (shape or (3,))[-1]), np.float32)).shape[-1], 2)
+    classes = max(
+        model(np.zeros((1, *preprocessing.size, 1 if shape and shape[-1] == 1 else 3), np.float32)).shape[-1], 2
+    )
     policy = policy or Policy(tuple(map(str, range(classes))))
     if policy.unfamiliar_above is not None:
         raise InputError("This policy refers unfamiliar images, which needs its study. Export the study.")

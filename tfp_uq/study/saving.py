@@ -35,12 +35,12 @@ def check_destination(out: Path, overwrite: bool, data: Path | None = None) -> N
         raise InputError(f"{out} is a file. Give --out a folder.")
     if data is not None and out.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{out} lies inside the data folder, where its figures would pass for images. Choose another.")
+    taken = [name for name in (files.MODEL, files.ARRAYS, files.SPLIT) if (out / name).exists()]
     if (out / files.RECORD).exists():
         if not overwrite:
             raise InputError(f"{out} is a finished study. Replace it with --overwrite, or choose another folder.")
-    elif not (out / files.UNFINISHED / _SETTINGS).exists():
-        if taken := [name for name in (files.MODEL, files.ARRAYS, files.SPLIT) if (out / name).exists()]:
-            raise InputError(f"{out} is not a study but holds {listing(taken)}. Choose another folder.")
+    elif taken and not (out / files.UNFINISHED / _SETTINGS).exists():
+        raise InputError(f"{out} is not a study but holds {listing(taken)}. Choose another folder.")
     check_folder(out / files.REPORT, FILES)
 
 

@@ -89,7 +89,8 @@ def describe(recipe: Recipe, trained: Trained, train: Cases) -> dict[str, str]:
         families = " and ".join(sorted({layer.prior.get_config()["family"] for layer in layers}))
         posterior = (
             f"Mean-field Gaussian in {len(layers)} layer{'s' * (len(layers) != 1)}, with {families} priors. The KL is "
-            f"weighted by beta / {len(train):,} with beta = {beta:g}: {'the exact ELBO' if beta == 1 else 'a tempered posterior'}."
+            f"weighted by beta / {len(train):,} with beta = {beta:g}: "
+            f"{'the exact ELBO' if beta == 1 else 'a tempered posterior'}."
         )
     return {
         "Model": f"{name}{kind}, {trained.model.count_params():,} stored parameters.{options}",

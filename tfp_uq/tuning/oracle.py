@@ -60,6 +60,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         if self.is_spent:
             return {"status": TrialStatus.STOPPED, "values": None}
         ended = [trial for trial in self.trials.values() if trial.status != TrialStatus.RUNNING]
+        values: dict[str, Any] | None
         if not self.trials:
             source, values = "defaults", {hp.name: hp.default for hp in self.hyperparameters.space}
         elif len(self.trials) >= self.num_initial_points and len({trial.score for trial in ended}) > 1:

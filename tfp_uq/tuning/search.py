@@ -8,13 +8,13 @@ import hashlib
 import json
 import math
 import os
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import keras_tuner
-import numpy as np
 import tensorflow as tf
 from keras_tuner.engine.trial import Trial, TrialStatus
 
@@ -133,7 +133,7 @@ def _run_trial(oracle: Any, trial: Trial, plan: Plan, devices: Devices, frozen: 
 def is_hopeless(losses: list[float], others: list[list[float]], epochs: int) -> bool:
     """The median rule: a third of the way in, still worse than most trials were at this epoch."""
     rivals = [min(curve[: len(losses)]) for curve in others if len(curve) >= len(losses)]
-    return len(losses) >= epochs / 3 and len(rivals) >= _FEWEST_TO_JUDGE_BY and min(losses) > np.median(rivals)
+    return len(losses) >= epochs / 3 and len(rivals) >= _FEWEST_TO_JUDGE_BY and min(losses) > statistics.median(rivals)
 
 
 def _curve(trial: Trial, name: str) -> list[float]:
