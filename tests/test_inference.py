@@ -88,7 +88,7 @@ def test_draws_too_large_to_keep_are_made_again(monkeypatch):
     monkeypatch.setattr(sampler, "KEPT_BYTES", 100)
     model = everything_random()
     np.testing.assert_allclose(uq.predict(model, IMAGES[:4]).logits, expected, atol=1e-5)
-    assert sampler.sampler_for(model, 30, 0)._kept is None
+    assert not sampler.sampler_for(model, 30, 0)._kept
 
 
 def test_kept_draws_are_freed_with_their_model():
@@ -120,7 +120,7 @@ def test_a_plain_network_says_that_it_has_no_epistemic_uncertainty():
 
 
 def test_cases_arrays_and_datasets_give_one_answer():
-    model, images, labels = everything_random(), IMAGES[:10], LABELS[:10]
+    model, images, labels = everything_random(), IMAGES[:10], np.arange(10) % 3
     expected = uq.predict(model, images).logits
     dataset = tf.data.Dataset.from_tensor_slices((images, labels))
     for given in (uq.data.load((images, labels)), (images, labels), dataset, dataset.batch(3)):

@@ -196,12 +196,13 @@ class Subclassed(keras.Model):
 
 def test_a_subclassed_model_trains_saves_and_draws(tmp_path):
     model = Subclassed()
-    uq.set_kl_weight(model, 0.01)
+    uq.set_kl_weight(model, 0.5)
     model.compile("adam", LOSS)
-    model.fit(IMAGES, LABELS, verbose=0)
+    widths = model.fit(IMAGES, LABELS, epochs=3, verbose=0).model.decide.kernel.stddev()
+    assert numpy(widths).min() > 1.01 * model.decide.kernel.initial_stddev  # though `call` takes no `training`
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert kl_of(loaded, IMAGES) == pytest.approx(0.01 * closed_form_kl(model), rel=1e-4)
+    assert kl_of(loaded, IMAGES) == pytest.approx(0.5 * closed_form_kl(model), rel=1e-4)
     first, second = (uq.predict(each, IMAGES, draws=4) for each in (model, loaded))
     np.testing.assert_allclose(first.logits, second.logits, atol=1e-6)
     assert first.epistemic.min() > 0

@@ -42,8 +42,15 @@ def on_disk(folder, contents):
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    return uq.export(FIXTURE_STUDY, tmp_path_factory.mktemp("served") / "model").path
+def study(tmp_path_factory):
+    copy = uq.Study.load(shutil.copytree(FIXTURE_STUDY, tmp_path_factory.mktemp("stored") / "study"))
+    copy.set_policy(keep=0.6)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def exported(study, tmp_path_factory):
+    return uq.export(study, tmp_path_factory.mktemp("served") / "model").path
 
 
 @pytest.fixture(scope="module")
@@ -86,10 +93,12 @@ def test_real_png_and_jpeg_files_are_read_alike(shared):
         np.testing.assert_allclose(read(path.read_bytes()), rule.read(path), atol=1e-3, err_msg=path.name)
 
 
-def test_served_answers_are_the_studys_from_any_thread(serve, tmp_path):
-    files = [encoded(image) for image in lesions(8, seed=4)[0]] + [encoded(image, "JPEG") for image in IMAGES[:4]]
-    local, answer = uq.Study.load(FIXTURE_STUDY).decide(on_disk(tmp_path, files)), serve(files)
-    assert all(len(values) == 12 for values in answer.values()) and 0 < local.refer.sum() < 12
+def test_served_answers_are_the_studys_from_any_thread(study, serve, tmp_path):
+    files = [encoded(image) for image in lesions(8, seed=4)[0]] + [
+        encoded(image, "JPEG") for image in [*IMAGES[:3], 255 - IMAGES[3]]
+    ]
+    local, answer = study.decide(on_disk(tmp_path, files)), serve(files)
+    assert all(len(values) == 12 for values in answer.values()) and len(set(local.refer_reason)) == 3
     for name in ("probabilities", "aleatoric", "epistemic"):
         np.testing.assert_allclose(answer[name], getattr(local, name), atol=1e-4)
     for name in ("refer", "unfamiliar", "prediction_set"):

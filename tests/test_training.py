@@ -71,7 +71,7 @@ def test_class_weights_leave_probabilities_calibrated(tmp_path):
     images = np.full((400, 8, 8, 3), 128, np.uint8)
     images[:, 0, 0, :2] = np.stack(np.divmod(np.arange(400), 20), -1) + 118
     split = uq.data.load((images, np.random.default_rng(0).permutation(400) < 40)).split()
-    model = trained(tmp_path, split, class_weights=True, learning_rate=0.03, epochs=12, batch_size=60).model
+    model = trained(tmp_path, split, class_weights=True, learning_rate=0.05, epochs=10, batch_size=20).model
     assert uq.predict(model, split.test).probabilities[:, 1].mean() == pytest.approx(0.1, abs=0.04)
 
 

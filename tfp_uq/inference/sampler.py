@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -37,11 +38,11 @@ class Sampler:
         self.draws = members if only_members else math.ceil(draws / members) * members
         self.bytes = 4 * self.draws * sum(math.prod(source.centre.shape) for source in self.sources)
 
-        self._kept: list[Tensor] | None = None
-        self._snapshot: list[Tensor] | None = None
+        self._weights = [weight for source in self.sources for weight in source.weights]
+        self._kept: list[Tensor] = []
+        self._snapshot: list[Tensor] = []
         self._lock = threading.Lock()
         self._compiled: dict[tuple[int, ...], Callable[..., Any]] = {}
-        self._differs = _compile(self._differs_from)
 
     def draw(self, index: Tensor) -> list[Tensor]:
         """Each source's value in one draw."""
@@ -82,40 +83,39 @@ class Sampler:
 
     def refresh(self) -> None:
         """Make the kept draws again if a posterior has changed since they were made."""
+        if not self.sources or self.bytes > KEPT_BYTES:
+            return
         with self._lock:
-            if self.sources and self.bytes <= KEPT_BYTES and (self._snapshot is None or self._differs(self._snapshot)):
-                self._kept = None  # frees the old draws first
+            if not self._kept or self._differs(*self._snapshot):
+                self._kept = []  # frees the old draws first
+                self._snapshot = [ops.copy(ops.convert_to_tensor(weight)) for weight in self._weights]
                 self._kept = self.stacked_draws()
-                self._snapshot = [ops.copy(ops.convert_to_tensor(weight)) for weight in self._weights()]
 
-    def _weights(self) -> list[keras.Variable]:
-        return [weight for source in self.sources for weight in source.weights]
+    @functools.cached_property
+    def _differs(self) -> Callable[..., Any]:
+        def differs(*snapshot: Tensor) -> Tensor:
+            pairs = zip(self._weights, snapshot, strict=True)
+            return ops.any(ops.stack([ops.any(ops.not_equal(weight, old)) for weight, old in pairs]))
 
-    def _differs_from(self, snapshot: list[Tensor]) -> Tensor:
-        pairs = zip(self._weights(), snapshot, strict=True)
-        return ops.any(ops.stack([ops.any(ops.not_equal(weight, old)) for weight, old in pairs]))
+        return _compile(differs, [weight.shape for weight in self._weights])
 
     def __call__(self, images: np.ndarray, with_features: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`forward` over any number of images. Call `refresh` first."""
-        kind = (with_features, *images.shape[1:])
+        kind, kept = (with_features, *images.shape[1:]), self._kept
         if kind not in self._compiled:
             self._compiled[kind] = self._compile_forward(images.shape[1:], with_features)
-        size = len(images) if self._kept is None and self.sources else _chunk_size(images.shape[1:])
-        results = [self._compiled[kind](images[at : at + size], self._kept) for at in range(0, len(images), size)]
+        # Draws that are made again for each chunk cost more than a cold cache does.
+        size = len(images) if self.sources and not kept else _chunk_size(images.shape[1:])
+        chunks = (ops.convert_to_tensor(images[at : at + size], "float32") for at in range(0, len(images), size))
+        results = [self._compiled[kind](chunk, *kept) for chunk in chunks]
         logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
         return np.concatenate(logits, axis=1), np.concatenate(features)
 
     def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
-        def forward(images: Tensor, kept: list[Tensor] | None) -> tuple[Tensor, Tensor]:
-            return self.forward(ops.convert_to_tensor(images), kept, with_features)
+        def forward(images: Tensor, *kept: Tensor) -> tuple[Tensor, Tensor]:
+            return self.forward(images, kept or None, with_features)
 
-        if not _ON_TENSORFLOW:
-            return forward
-        import tensorflow as tf
-
-        kept = [tf.TensorSpec(values.shape) for values in self._kept or []]
-        traced = _compile(lambda images, kept: forward(images, kept or None), [tf.TensorSpec((None, *shape)), kept])
-        return lambda images, kept: traced(images, kept or [])
+        return _compile(forward, [(None, *shape), *(values.shape for values in self._kept)])
 
 
 def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
@@ -143,12 +143,13 @@ def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:
     return tf.map_fn(one_draw, tf.range(draws), fn_output_signature=tf.float32, parallel_iterations=2)
 
 
-def _compile(function: Callable[..., Any], signature: Any = None) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], shapes: list[Any]) -> Callable[..., Any]:
+    """A function of float32 tensors, traced once for these shapes."""
     if not _ON_TENSORFLOW:
         return function
     import tensorflow as tf
 
-    return tf.function(function, input_signature=signature, autograph=False)
+    return tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec, shapes))
 
 
 def _chunk_size(shape: tuple[int, ...]) -> int:

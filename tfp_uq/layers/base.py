@@ -90,6 +90,11 @@ class BayesianLayer(keras.layers.Layer):
         return {name: ops.cast(noise, self.compute_dtype) for name, (noise, _) in drawn.items()}
 
     def _mean(self, posterior: GaussianPosterior) -> Tensor:
+        # `fit` withholds `training=True` from a subclassed model whose `call` lacks that argument, which would
+        # silently train these layers with no noise and no KL. Any layer accepts it and passes it down.
+        outermost = self._get_call_context().entry_layer
+        if isinstance(outermost, keras.Model):
+            outermost._call_has_training_arg = True
         return ops.cast(posterior.mean(), self.compute_dtype)
 
     # A subclassed model rebuilds its layers from its own code, which would lose `set_kl_weight`.
