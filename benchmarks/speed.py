@@ -146,7 +146,7 @@ def from_files(study: uq.Study, folder: Path, count: int) -> None:
     images = np.stack([study.preprocessing.read(file) for file in files])
 
     def in_memory() -> object:
-        return uq.predict(study.model, images, draws=study.draws, seed=study.seed, familiarity=study.familiarity)
+        return uq.predict(study.model, images, draws=study.draws, seed=study.seed)
 
     race(
         f"predict over {len(files):,} images", {"from memory": in_memory, "from files": lambda: study.predict(files)}, 1
@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--torch-python")
     parser.add_argument("--files", type=int, default=20_000)
     given = parser.parse_args()
-    study, model = given.study, given.study.model
+    study, model = given.study, keras.saving.load_model(given.study.path / "model.keras")
     files = np.random.default_rng(0).choice(study.predictions("validation").columns["file"], 128, replace=False)
     images, labels = np.stack([study.preprocessing.read(given.data / file) for file in files]), np.arange(128) % 2
     peers = {"TFP": tfp_tasks(images, labels)} | (

@@ -28,5 +28,5 @@ inputs = {
 }
 for name, images in inputs.items():
     # The score comes from the posterior means, whatever the number of draws.
-    scores = uq.predict(study.model, images, draws=1, familiarity=study.familiarity).scores["unfamiliarity"]
+    scores = uq.predict(study.model, images, draws=1).scores["unfamiliarity"]
     print(f"{name}: {np.mean(scores > study.policy.unfamiliar_above):.1%} of {len(images):,}")

@@ -183,6 +183,7 @@ def test_what_does_not_pair_off_is_reported(tmp_path):
         ("a,x\nb,y\n", "no header"),
         ("file,label\na,x,1\nb,y\n", "line 2"),
         ("", "no rows"),
+        ("file,age\n" + "".join(f"{name},{40 + at}\n" for at, name in enumerate("abcdefgh")), "--label-column"),
     ],
 )
 def test_an_unclear_sheet_names_the_cause(sheet, cause, tmp_path):

@@ -91,8 +91,8 @@ def test_unfamiliar_cases_are_always_referred():
     policy = uq.Policy.fit(scored(1), scored(2), max_error=0.5)
     assert policy.apply(scored(3)).unfamiliar.mean() == pytest.approx(0.02, abs=0.01)
     assert set(policy.apply(scored(3, shift=20)).refer_reason) == {"unfamiliar"}
-    with pytest.raises(uq.InputError, match="unfamiliarity"):
-        policy.apply(simulated(5))
+    with pytest.warns(UserWarning, match="no `unfamiliarity`"):
+        assert policy.apply(simulated(5)).unfamiliar is None
 
 
 @pytest.mark.parametrize("per_class", [False, True])

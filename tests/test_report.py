@@ -112,7 +112,7 @@ def read(tmp_path, text):
     "text",
     [
         "label,p_normal,p_cancer\nnormal,0.75,0.25\ncancer,0.1,0.9\n",
-        "Results;;\n\nTruth;P_cancer;P_normal\nNormal ;0,25;0,75\n;;\ncancer;0,9;0,1\n",
+        "Results;;\n\nTruth;P_CANCER;P_Normal\nnormal ;0,25;0,75\n;;\ncancer;0,9;0,1\n",
         "y_true\tprobability\nnormal\t25%\ncancer\t90 %\n",
         'label,p_normal\nnormal,"0,75"\ncancer,1e-1\n,0.5\n',
         "label,cancer,normal\nnormal,.25,.75\ncancer,.9,.1\n",

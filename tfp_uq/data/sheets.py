@@ -152,7 +152,8 @@ def _labels(sheet: pd.DataFrame, named: Columns, source: str) -> tuple[list[str]
         names = [named.label] if named.label in sheet else named.label.split(",")
         columns = [find_column(sheet, name.strip(), source) for name in names]
     else:
-        plausible = [column for column in sheet if sheet[column].nunique() <= _MOST_CLASSES]
+        most = min(_MOST_CLASSES, max(len(sheet) // 2, 5))  # labels repeat; ages and IDs hardly do
+        plausible = [column for column in sheet if sheet[column].nunique() <= most]
         columns = [column for column in sheet if key(column) in LABEL_NAMES] or plausible
         flags = [column for column in columns if set(map(same_form, set(sheet[column]))) <= set(_ONE_HOT)]
         if len(flags) > 1 and (_hot(sheet[flags]).sum(axis=1) == 1).mean() > 0.9:

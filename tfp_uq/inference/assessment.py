@@ -12,7 +12,7 @@ import keras
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.familiarity import Familiarity
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.inference.prediction import NotStochasticWarning, fit_familiarity, predict, sample_rows
+from tfp_uq.inference.prediction import NotStochasticWarning, fit_familiarity, predict, sample_rows, set_familiarity
 from tfp_uq.inference.probes import shifted_predictions
 from tfp_uq.policy import Policy
 from tfp_uq.policy.fitting import fit_policy
@@ -42,11 +42,12 @@ def assess(
 ) -> Assessment:
     head = None if frozen is None else model.layers[-1]
     familiarity = fit_familiarity(model, split.train) if frozen is None else frozen.fit_familiarity(head, split.train)
+    set_familiarity(model, familiarity)
 
     def run(images: object) -> Predictions:
         if frozen is not None and isinstance(images, Cases):
             return frozen.predict(head, images, draws, seed, familiarity)
-        return predict(model, images, draws=draws, seed=seed, familiarity=familiarity)
+        return predict(model, images, draws=draws, seed=seed)
 
     sampled = split._replace(train=split.train[sample_rows(len(split.train), _TRAINING_SAMPLE)])
     with knowing_it_may_be_plain():

@@ -33,15 +33,10 @@ class NotStochasticWarning(InputWarning):
     pass
 
 
-def predict(
-    model: keras.Model,
-    images: Any,
-    *,
-    draws: int = DEFAULT_DRAWS,
-    seed: int = 0,
-    familiarity: Familiarity | None = None,
-) -> Predictions:
+def predict(model: keras.Model, images: Any, *, draws: int = DEFAULT_DRAWS, seed: int = 0) -> Predictions:
     """Uncalibrated predictions under fixed weight draws. An image's answer does not depend on its batch.
+
+    A study's model knows its training images, and adds the score `unfamiliarity`.
 
     Args:
         model: From images to logits.
@@ -49,16 +44,13 @@ def predict(
             `tf.data.Dataset` or tuple of images or `(images, labels)`. Other sizes are resized.
         draws: Taken in mirrored pairs, so best even. They are kept until the weights change.
         seed: Decides the draws.
-        familiarity: A study's `familiarity`; adds the score `unfamiliarity`.
     """
     if isinstance(images, Cases):
         chunks = prefetched(images._chunks(chunk_length(images.input_shape)))
-        return predict_chunks(
-            model, chunks, len(images), draws, seed, familiarity, images.class_names, images._columns()
-        )
+        return predict_chunks(model, chunks, len(images), draws, seed, images.class_names, images._columns())
     if hasattr(images, "element_spec"):
         labels: list[np.ndarray] = []
-        found = predict_chunks(model, _dataset_chunks(images, labels), None, draws, seed, familiarity)
+        found = predict_chunks(model, _dataset_chunks(images, labels), None, draws, seed)
         return found.with_columns(label=np.concatenate(labels)) if labels else found
     array, given = images if isinstance(images, tuple) and len(images) == 2 else (images, None)
     array = np.asarray(array)
@@ -70,7 +62,7 @@ def predict(
         raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
     length = chunk_length(array.shape[1:])
     chunks = (array[start : start + length] for start in range(0, len(array), length))
-    return predict_chunks(model, chunks, len(array), draws, seed, familiarity, columns={"label": given})
+    return predict_chunks(model, chunks, len(array), draws, seed, columns={"label": given})
 
 
 def predict_chunks(
@@ -79,12 +71,11 @@ def predict_chunks(
     total: int | None,
     draws: int,
     seed: int,
-    familiarity: Familiarity | None,
     class_names: Sequence[str] = (),
     columns: dict[str, Any] | None = None,
 ) -> Predictions:
     logits, unfamiliarity = [], []
-    sampler = None
+    sampler, familiarity = None, familiarity_of(model)
     with bar("Predicting", total) as progress:
         for chunk in chunks:
             images = as_model_input(model, chunk)
@@ -98,6 +89,14 @@ def predict_chunks(
         raise NoImages("There are no images to predict.")
     scores = {"unfamiliarity": np.concatenate(unfamiliarity)} if unfamiliarity else {}
     return Predictions(np.concatenate(logits, axis=1), class_names, columns or {}, scores)
+
+
+def set_familiarity(model: keras.Model, familiarity: Familiarity) -> None:
+    object.__setattr__(model, "_tfp_uq_familiarity", familiarity)  # past Keras, which would track it
+
+
+def familiarity_of(model: keras.Model) -> Familiarity | None:
+    return getattr(model, "_tfp_uq_familiarity", None)
 
 
 def fit_familiarity(model: keras.Model, training_images: Any) -> Familiarity:

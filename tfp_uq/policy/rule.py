@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from tfp_uq import formulas
 from tfp_uq.decisions import REASONS, Decisions, Roles
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.formulas import Array
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
@@ -85,10 +86,13 @@ class Policy:
         if names not in (self.class_names, unnamed):
             raise InputError(f"The policy is for classes {self.class_names}, but the predictions have {names}.")
         if self.unfamiliar_above is not None and "unfamiliarity" not in predictions.scores:
-            raise InputError(
-                "This policy also refers unfamiliar images, but the predictions have no `unfamiliarity`. "
-                "Use `study.predict(images)`, or `predict(model, images, familiarity=study.familiarity)`."
+            warnings.warn(
+                "These predictions have no `unfamiliarity`, so unfamiliar images are not referred and the policy's "
+                "bound does not hold. Predict with the study's own `model`.",
+                InputWarning,
+                stacklevel=2,
             )
+            return dataclasses.replace(self, unfamiliar_above=None).apply(predictions)
         if self.score not in (None, "decision", *predictions.score_names):
             raise InputError(f"The policy refers by '{self.score}', which these predictions lack.")
         logits = predictions.logits.astype(float)

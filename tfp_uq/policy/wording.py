@@ -82,7 +82,7 @@ def shortfall(policy: Policy) -> str | None:
         return f"{failure} They are too few to certify any target."
     return (
         f"{failure} The lowest target that can be certified is {percent(lowest)}: `--{kind.replace('_', '-')} "
-        f"{lowest:g}`, which `tfp-uq policy STUDY` sets without training again."
+        f"{lowest:g}`. For a study, `tfp-uq policy STUDY` sets it without training again."
     )
 
 

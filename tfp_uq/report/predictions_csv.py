@@ -150,6 +150,8 @@ def _probabilities(
         healthy = Roles.of(names, goals.positive_class, goals.healthy_class).healthy or 0
         own = class_index(name, names, "The class") if name else 1 - healthy
         values = {names[own]: given, names[1 - own]: 1 - given}
+    spelled = {same_form(name): name for name in set(unify(table[label], "")[0])}  # headers are often recased
+    values = {spelled.get(same_form(name), name): column for name, column in values.items()}
     class_names = class_order(values)
     probabilities = np.stack([values[name] for name in class_names], axis=1)
     if len(off := np.flatnonzero(~sums_to_one(probabilities))):
@@ -166,6 +168,7 @@ def _numbers(cells: pd.Series, path: Path) -> np.ndarray:
     numbers = pd.to_numeric(text.str.rstrip("% \u00a0\u202f"), errors="coerce") / np.where(
         text.str.endswith("%"), 100, 1
     )
+    _refuse(cells == "", cells, path, "is missing, so not a number")
     _refuse(~np.isfinite(numbers), cells, path, "is not a number")
     return numbers.to_numpy(float)
 

@@ -53,7 +53,7 @@ def check_export(folder: Path, served: Served) -> float:
             path.write_bytes(content)
         images = np.stack([served.preprocessing.read(path) for path in paths])
     with knowing_it_may_be_plain():
-        raw = predict(served.model, images, draws=served.draws, seed=served.seed, familiarity=served.familiarity)
+        raw = predict(served.model, images, draws=served.draws, seed=served.seed)
     local = served.policy.apply(raw)
 
     # A case is close to a threshold if a nudge to any logit or score changes its outcome.

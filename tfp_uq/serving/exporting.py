@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfp_uq import evaluation
 from tfp_uq.data.preprocessing import Preprocessing
 from tfp_uq.errors import InputError
-from tfp_uq.inference.prediction import input_shape_of
+from tfp_uq.inference.prediction import familiarity_of, input_shape_of
 from tfp_uq.inference.sampler import DEFAULT_DRAWS
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import describe
@@ -65,7 +65,9 @@ def export(
     elif (policy, preprocessing, draws, seed) != (None,) * 4:
         raise InputError("A study is exported as it is stored. Change its policy with `set_policy`.")
     else:
-        served = Served(study.model, study.preprocessing, study.policy, study.familiarity, study.draws, study.seed)
+        served = Served(
+            study.model, study.preprocessing, study.policy, familiarity_of(study.model), study.draws, study.seed
+        )
 
     out.mkdir(parents=True, exist_ok=True)
     # A server watching `out` ignores folders that are not numbers.
@@ -98,9 +100,9 @@ def _of_model(
         model(np.zeros((1, *preprocessing.size, 1 if shape and shape[-1] == 1 else 3), np.float32)).shape[-1], 2
     )
     policy = policy or Policy(tuple(map(str, range(classes))))
-    if policy.unfamiliar_above is not None:
+    if policy.unfamiliar_above is not None and familiarity_of(model) is None:
         raise InputError("This policy refers unfamiliar images, which needs its study. Export the study.")
-    return Served(model, preprocessing, policy, None, draws, seed)
+    return Served(model, preprocessing, policy, familiarity_of(model), draws, seed)
 
 
 def _write_extras(folder: Path, served: Served, study: Study | None) -> None:

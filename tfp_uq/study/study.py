@@ -61,22 +61,19 @@ class Study:
         """The `keras.Model`, from pixels to logits."""
         import keras
 
-        import tfp_uq.layers  # noqa: F401 - registers the layers
+        from tfp_uq.inference.prediction import set_familiarity  # which also registers the layers
 
         if not zipfile.is_zipfile(self.path / files.MODEL):
             raise InputError(f"{self.path / files.MODEL} is missing or damaged.")
         try:
-            return keras.saving.load_model(self.path / files.MODEL, compile=False)
+            model = keras.saving.load_model(self.path / files.MODEL, compile=False)
         except (TypeError, ValueError, ImportError, OSError, zipfile.BadZipFile) as error:
             advice = (
                 "It needs KerasHub: install the `backbones` extra." if "keras_hub" in str(error) else str(error)[:300]
             )
             raise InputError(f"{self.path / files.MODEL} cannot be loaded. {advice}") from error
-
-    @functools.cached_property
-    def familiarity(self) -> Familiarity:
-        """What the training images look like, for `predict(model, images, familiarity=...)`."""
-        return Familiarity.from_arrays(files.under("familiarity/", self._arrays))
+        set_familiarity(model, Familiarity.from_arrays(files.under("familiarity/", self._arrays)))
+        return model
 
     @functools.cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -121,7 +118,7 @@ class Study:
                 raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
             rows = range(len(array))
             images = ImageSource(list(map(str, rows)), array=array).read(list(rows), self.preprocessing)
-        raw = predict(self.model, images, draws=self.draws, seed=self.seed, familiarity=self.familiarity)
+        raw = predict(self.model, images, draws=self.draws, seed=self.seed)
         return Predictions(raw.logits, self.class_names, raw.columns, raw.scores)
 
     def decide(self, images: Any) -> Decisions:
@@ -134,9 +131,7 @@ class Study:
 
         chunks = prefetched(found.chunks(self.preprocessing, chunk_length(self.preprocessing.size)))
         try:
-            predictions = predict_chunks(
-                self.model, chunks, len(found.table), self.draws, self.seed, self.familiarity, self.class_names
-            )
+            predictions = predict_chunks(self.model, chunks, len(found.table), self.draws, self.seed, self.class_names)
         except NoImages:
             return None
         return predictions.with_columns(**{name: column.to_numpy() for name, column in found.readable.items()})

@@ -28,6 +28,8 @@ from tfp_uq.storage import staged
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.recipes import Recipe
 
+_QUICK_EPOCH = 0.5  # seconds; a line for each such epoch would flood the terminal
+
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
@@ -118,7 +120,8 @@ def fit(
                 with staged(checkpoint) as partial:
                     np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
             if gives_up is None:
-                log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
+                if progress.history[-1]["seconds"] > _QUICK_EPOCH or epoch + 1 == schedule.epochs:
+                    log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
             elif gives_up(progress.history):
                 break
         epoch += 1
