@@ -28,19 +28,19 @@ Task = Callable[[], object]
 DRAWS = 30
 
 
-def race(title: str, tasks: dict[str, Task], rounds: int) -> dict[str, float]:
+def race(title: str, tasks: dict[str, Task], rounds: int, warm_up: int = 1) -> dict[str, float]:
     """Each task's median seconds. A task that returns a float has timed itself."""
     seconds = {name: [] for name in tasks}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, task in tasks.items():
             time.sleep(0.03)  # lets the last task's threads stop spinning
             started = time.perf_counter()
             own = task()
             seconds[name].append(own if type(own) is float else time.perf_counter() - started)
     print(f"\n{title}: median ms (quartiles), and its ratio to the first")
-    medians = {name: float(np.median(times[1:])) for name, times in seconds.items()}
+    medians = {name: float(np.median(times[warm_up:])) for name, times in seconds.items()}
     for name, times in seconds.items():
-        low, high = 1000 * np.quantile(times[1:], [0.25, 0.75])
+        low, high = 1000 * np.quantile(times[warm_up:], [0.25, 0.75])
         print(
             f"  {name:<16}{1000 * medians[name]:9.1f} ({low:.1f} to {high:.1f})  "
             f"{medians[name] / next(iter(medians.values())):.2f}",
@@ -148,9 +148,9 @@ def from_files(study: uq.Study, folder: Path, count: int) -> None:
     def in_memory() -> object:
         return uq.predict(study.model, images, draws=study.draws, seed=study.seed)
 
-    race(
-        f"predict over {len(files):,} images", {"from memory": in_memory, "from files": lambda: study.predict(files)}, 1
-    )
+    study.predict(files[:16])
+    tasks = {"from memory": in_memory, "from files": lambda: study.predict(files)}
+    race(f"predict over {len(files):,} images", tasks, 1, warm_up=0)
 
 
 def main() -> None:

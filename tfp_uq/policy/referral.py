@@ -10,6 +10,8 @@ from tfp_uq.policy.rule import KEEP_ALL, Bound
 from tfp_uq.predictions import patient_numbers
 
 _CANDIDATES = 200
+# An exact limit is lowest just before a lucky run of right answers ends, so the walk starts a little earlier.
+_EARLY_START = 1.15
 
 
 def certify(
@@ -22,10 +24,13 @@ def certify(
     the validation cases give the lowest limit. Calibration cases choose neither the thresholds nor the start.
     """
     thresholds = between_values(validation.score(score), np.linspace(0, 1, _CANDIDATES + 1)[1:])
-    start = int(np.argmin(_limits(validation, score, risk, thresholds, confidence))) if risk == "max_error" else 0
+    patients = int(patient_numbers(calibration.calibrated).max()) + 1
+    start = 0
+    if risk == "max_error":
+        expected = _limits(validation, score, risk, thresholds, confidence)
+        start = int(np.argmax(expected <= expected.min() * (_EARLY_START if patients == len(calibration) else 1)))
     limits = _limits(calibration, score, risk, thresholds, confidence)[start:]
     passed = int(np.cumprod(limits <= target).sum())
-    patients = int(patient_numbers(calibration.calibrated).max()) + 1
     upper = float(limits[passed - 1]) if passed else None
     bound = Bound(patients == len(calibration), len(calibration), patients, upper, float(limits[0]))
     return (float(thresholds[start + passed - 1]) if passed else None), bound
