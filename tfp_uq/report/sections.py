@@ -122,9 +122,12 @@ def _classes(classes: pd.DataFrame) -> Table:
 
 
 def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Block]:
+    used = (
+        "top_probability" if policy.score == "decision" and "decision" not in findings.selective.index else policy.score
+    )
     rows = [
         [
-            score_phrase(name).capitalize() + (" (the policy's)" if name == policy.score else ""),
+            score_phrase(name).capitalize() + (" (the policy's)" if name == used else ""),
             f"{aurc:.4f}",
             f"{augrc:.4f}",
         ]
@@ -132,7 +135,7 @@ def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Bloc
     ]
     start = 0.8 if cases.refer is None or cases.refer.all() else float(1 - cases.refer.mean())
     return [
-        Slider(referral_figures.slider_data(cases, policy.score), start),
+        Slider(referral_figures.slider_data(cases, used), start),
         referral_figures.referral(cases),
         referral_figures.risk_coverage(cases),
         Table(
