@@ -16,7 +16,7 @@ IMAGES = lesions(4)[0].astype("float32")
 def preset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("preset")
     keras.utils.set_random_seed(0)
-    keras_hub.models.ResNetBackbone([8], [3], [64, 8, 8], [1, 1, 1], [1, 2, 2], "basic_block").save_to_preset(folder)
+    keras_hub.models.ResNetBackbone([64], [3], [64, 8, 8], [1, 1, 1], [1, 2, 2], "basic_block").save_to_preset(folder)
     keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.04], offset=[-1.0, -2.0, -3.0]).save_to_preset(folder)
     return str(folder)
 

@@ -167,6 +167,17 @@ def test_gradcam_finds_a_planted_object_and_depends_on_the_weights(finder, tmp_p
     assert np.abs(uq.explain(model, images, classes=1).mean - maps.mean).mean() > 0.05
 
 
+def test_gradcam_places_an_unpadded_map_over_what_it_sees():
+    centre_only = np.zeros((13, 13, 1, 1), "float32")
+    centre_only[6, 6] = 1
+    convolve, decide = keras.layers.Conv2D(1, 13, use_bias=False), keras.layers.Dense(1, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((24, 24, 1)), convolve, keras.layers.GlobalAveragePooling2D(), decide])
+    convolve.set_weights([centre_only])
+    image = np.zeros((1, 24, 24, 1), "float32")
+    image[0, 8, 15] = 1
+    np.testing.assert_allclose(uq.explain(model, image, classes=1).mean, image[..., 0], atol=1e-6)
+
+
 def test_unfamiliar_inputs_score_above_new_cases(finder):
     set_familiarity(finder, fit_familiarity(finder, IMAGES))
     new = lesions(100, seed=2)[0]

@@ -67,12 +67,18 @@ def explain(
     signature = [tf.TensorSpec((None, *pixels.shape[1:])), tf.TensorSpec((None,), tf.int32)]
     compute = tf.function(lambda x, y: _maps(sampler, targets, x, y), input_signature=signature, autograph=False)
 
-    means, spreads = [], []
+    means, spreads, spans = [], [], _spans(sampler.graph)
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)
         by_target = [maps.numpy().transpose(1, 2, 3, 0) for maps in compute(pixels[rows], classes[rows])]
         for coarse in zip(*by_target, strict=True):
-            drawn = np.maximum(sum(resize(part, pixels.shape[1:3]) for part in coarse), 0)
+            drawn = np.maximum(
+                sum(
+                    _laid_over(part, pixels.shape[1:3], spans[target])
+                    for part, target in zip(coarse, targets, strict=True)
+                ),
+                0,
+            )
             peak = drawn.mean(axis=-1).max() or 1.0
             means.append(drawn.mean(axis=-1) / peak)
             spreads.append(drawn.std(axis=-1) / peak * (1 if sampler.draws > 1 else np.nan))
@@ -104,6 +110,29 @@ def _maps(sampler: Sampler, targets: list[Value], images: Tensor, classes: Tenso
 
     signature = [tf.float32] * len(targets)
     return tf.map_fn(one_draw, tf.range(sampler.draws), fn_output_signature=signature, parallel_iterations=1)
+
+
+def _spans(graph: Graph) -> dict[Value, np.ndarray]:
+    """The share of the image's height and width that each map's cells lie over. Unpadded layers shrink it."""
+    spans = {graph.input: np.ones(2)}
+    for step in graph.steps:
+        source = step.inputs[0] if step.inputs else graph.input
+        for value in step.outputs:
+            spans[value] = spans[source]
+            sides = [place.shape[1:3] for place in (source, value) if len(place.shape or ()) == 4 and place.shape]
+            crops = getattr(step.operation, "padding", "same") != "same"  # ZeroPadding2D widens by the same rule
+            if crops and len(sides) == 2 and None not in (*sides[0], *sides[1]):
+                spans[value] = (
+                    spans[source] * np.multiply(sides[1], getattr(step.operation, "strides", 1)) / np.array(sides[0])
+                )
+    return spans
+
+
+def _laid_over(coarse: np.ndarray, size: tuple[int, int], span: np.ndarray) -> np.ndarray:
+    """A map at the image's size, each cell over the centre of what it sees. Edge cells also see the border."""
+    top, left = (int(side * max(1 - share, 0) / 2) for side, share in zip(size, span, strict=True))
+    inner = resize(coarse, (size[0] - 2 * top, size[1] - 2 * left))
+    return np.pad(inner, ((top, top), (left, left), (0, 0)), mode="edge")
 
 
 def _grid_side(value: Value) -> int:

@@ -20,8 +20,6 @@ def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, 
     if has_spread:
         maps[f"Spread (largest {spread.max():.2f} of the peak)"] = spread / (spread.max() or 1)
     figure, axes = panels(3, height=2.9)
-    figure.set_layout_engine("none")
-    figure.subplots_adjust(0.01, 0.02, 0.99, 0.9, wspace=0.05)
     for ax, (title, heat), colours in zip(axes, maps.items(), ("", "inferno", "viridis"), strict=False):
         show(ax, image, heat, colours)
         ax.set_title(title if has_spread else title.split(":")[0])
