@@ -34,7 +34,8 @@ def auc(predictions: uq.Predictions) -> str:
 
 def with_a_tenth(split: uq.data.Split) -> uq.data.Split:
     patients = np.random.default_rng(0).permutation(np.unique(split.train.patients))
-    return split._replace(train=split.train[np.isin(split.train.patients, patients[: round(len(patients) / 10)])])
+    chosen = np.isin(split.train.patients, patients[: round(len(patients) / 10)])
+    return split._replace(train=split.train[chosen], validation=split.validation[::6])  # or validating dominates
 
 
 def readme_example(split: uq.data.Split) -> uq.Predictions:

@@ -145,5 +145,9 @@ def parse_option(text: str) -> tuple[str, Any]:
 def best_model(size: tuple[int, int], examples: int) -> tuple[str, str]:
     """The model to train when none is named, and why. docs/results.md has the measurements."""
     if min(size) >= 96:
-        return "dinov2-small", "on large images its frozen features were the most accurate that we measured"
-    return ("compact-cnn", "on small images it was the most accurate that we measured, and its draws are nearly free")
+        return "dinov2-small", "its frozen features were the best that we measured on large images"
+    if min(size) < 35:
+        return "compact-cnn", "images this small would have to be more than doubled for a pretrained trunk"
+    if examples < 8000:
+        return "dinov2-small", "its frozen features were the best that we measured with few training images"
+    return "compact-cnn", "it was the best that we measured on many small images, and its draws are nearly free"
