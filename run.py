@@ -6,6 +6,7 @@ python run.py pytest
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -37,4 +38,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     install()
     os.environ["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
-    sys.exit(subprocess.call(sys.argv[1:]))
+    program = shutil.which(sys.argv[1]) or sys.exit(f"{sys.argv[1]}: no such command.")
+    if os.name == "posix":  # so that Ctrl-C reaches the command alone
+        os.execv(program, [program, *sys.argv[2:]])
+    sys.exit(subprocess.call([program, *sys.argv[2:]]))

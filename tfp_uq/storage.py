@@ -38,7 +38,8 @@ def staged(target: PathLike) -> Iterator[Path]:
 
 def write_json(path: PathLike, content: Any) -> None:
     with staged(path) as partial:
-        partial.write_text(json.dumps(plain(content), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        text = json.dumps(plain(content), indent=1, ensure_ascii=False) + "\n"
+        partial.write_text(text, "utf-8", "backslashreplace")  # a file's name need not be valid Unicode
 
 
 def plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tfp_uq.data.names import same_form
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.preprocessing import Preprocessing
 from tfp_uq.data.raster import UnreadableImage
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, listing
 from tfp_uq.storage import PathLike
 
 
@@ -31,7 +32,9 @@ class Unlabelled:
             array, catalogue = read_npz(Path(paths[0]))
             catalogues = [catalogue]
         else:
-            catalogues = [_find(Path(path), class_names) for path in paths]
+            catalogues = []
+            for is_folder, run in itertools.groupby(map(Path, paths), Path.is_dir):
+                catalogues += [_in_folder(path, class_names) for path in run] if is_folder else [_as_named(list(run))]
         table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates("file", ignore_index=True)
         table = table.drop(columns="part", errors="ignore").astype(object).fillna("")
         if "label" in table:
@@ -63,13 +66,15 @@ class Unlabelled:
         return self.table.drop(index=list(self.unreadable))
 
 
-def _find(path: Path, class_names: Sequence[str]) -> Catalogue:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
-    if not path.is_dir():
-        catalogue = Catalogue(pd.DataFrame({"file": [path.as_posix()]}, dtype=object))
-        read_names(catalogue, None)
-        return catalogue
+def _as_named(paths: list[Path]) -> Catalogue:
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{listing(missing)}: no such file or folder.")
+    catalogue = Catalogue(pd.DataFrame({"file": [path.as_posix() for path in paths]}, dtype=object))
+    read_names(catalogue, None)
+    return catalogue
+
+
+def _in_folder(path: Path, class_names: Sequence[str]) -> Catalogue:
     catalogue = find_images(path)
     with contextlib.suppress(InputError):  # an unclear layout costs only the optional columns
         read_layout(catalogue, None, class_names)

@@ -94,7 +94,7 @@ def patients(table: Any) -> Plate:
     shown = [name for name in ("accuracy", "kept") if name in table]
     figure, axes = panels(len(shown), height=2.7)
     for ax, name in zip(axes, shown, strict=True):
-        ax.scatter(table.cases, table[name], s=16, alpha=0.7, clip_on=False)
+        ax.scatter(table.cases, table[name], s=16, alpha=0.7, clip_on=False, rasterized=len(table) > 2000)
         ax.axhline(np.average(table[name], weights=table.cases), color=GREY, linestyle=":")
         ax.set(xlabel="The patient's images", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1))
         as_percent(ax.yaxis)

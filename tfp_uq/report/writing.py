@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -134,12 +135,11 @@ def _anonymised(cases: Decisions, evidence: Evidence, subgroups: Sequence[str]) 
     columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
     if "patient" in known:
         columns["patient"] = [f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]]
-    audit = evidence.audit and {**evidence.audit, "skipped": [], "copies": [], "leaks": {}, "notes": []}
-    # A warning gives identifiers only in a list after " were merged".
-    warnings = [
-        text.split(" were merged")[0] + " were merged." if " were merged" in text else text
-        for text in evidence.warnings
-    ]
+    audit = evidence.audit and evidence.audit | {
+        name: [] for name in ("skipped", "copies", "leaks", "notes", "warnings")
+    }
+    # The only warnings that hold identifiers list them after these words.
+    warnings = [re.sub(r" were merged: .*", " were merged.", text, flags=re.DOTALL) for text in evidence.warnings]
     return (
         dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns)),
         dataclasses.replace(evidence, audit=audit, warnings=warnings, images=None, maps=None),
