@@ -58,6 +58,11 @@ def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
         uq.train(SPLIT._replace(train=SPLIT.train[1:]), tmp_path, **settings)
 
 
+def test_an_epoch_whose_posterior_has_not_settled_is_not_kept():
+    history = [{"nll": 0.4, "kl": kl, "val_nll": nll} for kl, nll in ((9, 0.1), (0.3, 0.3), (0.2, 0.4), (0.2, 0.5))]
+    assert loop.Progress(history).best_epoch(4) == 2 and loop.Progress(history[:1]).best_epoch(4) == 1
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (tmp_path / "a").write_text("old")
     with pytest.raises(KeyboardInterrupt), staged(tmp_path / "a") as partial:

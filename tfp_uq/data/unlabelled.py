@@ -34,7 +34,8 @@ class Unlabelled:
         else:
             catalogues = []
             for is_folder, run in itertools.groupby(map(Path, paths), Path.is_dir):
-                catalogues += [_in_folder(path, class_names) for path in run] if is_folder else [_as_named(list(run))]
+                given = list(run)
+                catalogues += [_in_folder(path, class_names) for path in given] if is_folder else [_as_named(given)]
         table = pd.concat([catalogue.table for catalogue in catalogues]).drop_duplicates("file", ignore_index=True)
         table = table.drop(columns="part", errors="ignore").astype(object).fillna("")
         if "label" in table:

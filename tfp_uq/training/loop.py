@@ -44,9 +44,17 @@ class Progress:
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     trace: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    @property
-    def best_epoch(self) -> int:
-        return 1 + int(np.argmin([logs["val_nll"] for logs in self.history]))
+    def best_epoch(self, epochs: int) -> int:
+        """That of lowest validation NLL, among those whose posterior has settled if any has.
+
+        While the KL dominates the loss, widths are still on their way from their start, and so too narrow.
+        """
+
+        def rank(epoch: int) -> tuple[bool, float]:
+            logs = self.history[epoch - 1]
+            return logs.get("kl", 0) > logs["nll"] and epoch <= epochs / 2, logs["val_nll"]
+
+        return min(range(1, len(self.history) + 1), key=rank)
 
 
 def fit(
@@ -58,7 +66,7 @@ def fit(
     seed: int,
     gives_up: Callable[[list[dict[str, float]]], bool] | None = None,
 ) -> tuple[keras.Model, Progress]:
-    """A plain float32 model at its epoch of lowest validation NLL. Only the chief's is meaningful.
+    """A plain float32 model at its best epoch. Only the chief's is meaningful.
 
     `gives_up` sees the history after each epoch, in place of the log. It is for a single machine.
     """
@@ -115,7 +123,7 @@ def fit(
             metrics.on_epoch_end(epoch, logs)
             trace.on_epoch_end(epoch)
             progress.history.append(logs | {"seconds": time.monotonic() - started})
-            best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
+            best = values[: len(best)] if progress.best_epoch(schedule.epochs) == epoch + 1 else best
             if checkpoint is not None:
                 with staged(checkpoint) as partial:
                     np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
