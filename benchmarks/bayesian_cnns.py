@@ -2,11 +2,10 @@
 
     python benchmarks/bayesian_cnns.py IDC_FOLDER --out runs/cnns
 
-Finished runs are kept, and a killed one resumes.
+A killed run resumes.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import keras
@@ -22,10 +21,11 @@ from tfp_uq.training.recipes import Recipe
 MODELS = ("bayesian-cnn", "modified-bayesian-cnn")
 
 
-def test_predictions(split: uq.data.Split, work: Path, recipe: Recipe) -> uq.Predictions:
+def tested(split: uq.data.Split, work: Path, recipe: Recipe) -> tuple[uq.Predictions, keras.Model]:
     """Trained as `train` does it, without the policy and report."""
+    model = train_model(recipe, split, work, Devices(), None).model
     with knowing_it_may_be_plain():
-        return uq.predict(train_model(recipe, split, work, Devices(), None).model, split.test)
+        return uq.predict(model, split.test), model
 
 
 def auc(predictions: uq.Predictions) -> str:
@@ -54,21 +54,17 @@ def main() -> None:
     given = parser.parse_args()
     split = uq.data.load(given.data).split(seed=0)
     for name in (model for model in MODELS if given.only in (None, model)):
-        if not (given.out / name / "study.json").exists():
-            started = time.monotonic()
-            uq.train(split, given.out / name, model=name)
-            print(f"{name}: trained and reported in {(time.monotonic() - started) / 60:.1f} minutes", flush=True)
-        study = uq.Study.load(given.out / name)
-        ours, posteriors = study.predictions(), posterior_summaries(study.model)
+        ours, model = tested(split, given.out / name, Recipe(name))
+        posteriors = posterior_summaries(model)
         growth = [layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in posteriors]
         print(
             f"{name}: AUC {auc(ours)}; median width over its start, by layer: {np.round(growth, 1).tolist()}",
             flush=True,
         )
-        twin = test_predictions(split, given.out / f"{name}-twin", Recipe(name, "none"))
+        twin, _ = tested(split, given.out / f"{name}-twin", Recipe(name, "none"))
         difference = uq.evaluation.paired_bootstrap(ours, twin).loc["auc"]
         print("  twin's AUC {}; ours minus it {:+.4f} ({:+.4f} to {:+.4f})".format(auc(twin), *difference), flush=True)
-        tenth = test_predictions(with_a_tenth(split), given.out / f"{name}-tenth", Recipe(name))
+        tenth, _ = tested(with_a_tenth(split), given.out / f"{name}-tenth", Recipe(name))
         print(f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.epistemic.mean():.5f}", flush=True)
     if given.only in (None, "example"):
         print(f"Stock fit, as in the README: AUC {auc(readme_example(split))}")

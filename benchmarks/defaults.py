@@ -26,6 +26,6 @@ for name in given.models.split(","):
     started, plan = time.monotonic(), make_plan(split, None, name, (), False, {})
     with tempfile.TemporaryDirectory() as work:
         progress = train_model(plan.recipe, split, Path(work), Devices(), plan.features(None)).progress
-    best = progress.history[progress.best_epoch(len(progress.history)) - 1]
+    best = progress.history[progress.best_epoch - 1]
     figures = ", ".join(f"{metric} {best['val_' + metric]:.3f}" for metric in ("nll", "auc", "accuracy"))
     print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)

@@ -60,7 +60,7 @@ def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
 
 def test_an_epoch_whose_posterior_has_not_settled_is_not_kept():
     history = [{"nll": 0.4, "kl": kl, "val_nll": nll} for kl, nll in ((9, 0.1), (0.3, 0.3), (0.2, 0.4), (0.2, 0.5))]
-    assert loop.Progress(history).best_epoch(4) == 2 and loop.Progress(history[:1]).best_epoch(4) == 1
+    assert loop.Progress(history).best_epoch == 2 and loop.Progress(history[:1] * 3).best_epoch == 3
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

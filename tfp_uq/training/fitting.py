@@ -98,8 +98,9 @@ def describe(recipe: Recipe, trained: Trained, train: Cases) -> dict[str, str]:
         "Training": (
             f"Adam from {schedule.learning_rate:g} with cosine decay, batches of {schedule.batch_size}, "
             f"{schedule.epochs} epochs, seed {recipe.seed}, {recipe.precision}. "
-            f"Epoch {trained.progress.best_epoch(schedule.epochs)} "
-            f"was kept, for its lowest validation NLL. Augmentation: {'none' if recipe.is_frozen else train.augment}."
+            f"Epoch {trained.progress.best_epoch} "
+            f"was kept, by validation NLL and a settled KL. "
+            f"Augmentation: {'none' if recipe.is_frozen else train.augment}."
             + (" Classes are weighted equally, with the logits corrected." if recipe.class_weights else "")
         ),
     }

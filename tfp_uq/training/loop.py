@@ -44,17 +44,15 @@ class Progress:
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     trace: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    def best_epoch(self, epochs: int) -> int:
-        """That of lowest validation NLL, among those whose posterior has settled if any has.
+    @property
+    def best_epoch(self) -> int:
+        """That of lowest validation NLL since the KL first fell below the NLL; until it has, the last.
 
         While the KL dominates the loss, widths are still on their way from their start, and so too narrow.
         """
-
-        def rank(epoch: int) -> tuple[bool, float]:
-            logs = self.history[epoch - 1]
-            return logs.get("kl", 0) > logs["nll"] and epoch <= epochs / 2, logs["val_nll"]
-
-        return min(range(1, len(self.history) + 1), key=rank)
+        settled = (at for at, logs in enumerate(self.history) if logs.get("kl", 0) <= logs["nll"])
+        first = next(settled, len(self.history) - 1)
+        return 1 + first + int(np.argmin([logs["val_nll"] for logs in self.history[first:]]))
 
 
 def fit(
@@ -123,7 +121,7 @@ def fit(
             metrics.on_epoch_end(epoch, logs)
             trace.on_epoch_end(epoch)
             progress.history.append(logs | {"seconds": time.monotonic() - started})
-            best = values[: len(best)] if progress.best_epoch(schedule.epochs) == epoch + 1 else best
+            best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
             if checkpoint is not None:
                 with staged(checkpoint) as partial:
                     np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
