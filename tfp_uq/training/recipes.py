@@ -24,7 +24,7 @@ class Schedule(NamedTuple):
 
 FROM_SCRATCH = {
     "bayesian-cnn": Schedule(1e-3, 128, 12),
-    "modified-bayesian-cnn": Schedule(3e-4, 64, 8),
+    "modified-bayesian-cnn": Schedule(3e-4, 64, 10),
     "bucan": Schedule(2e-3, 32, 20),
     "compact-cnn": Schedule(3e-3, 64, 16),
 }
