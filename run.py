@@ -25,7 +25,7 @@ def install() -> None:
         return
     print("Installing the locked dependencies into .venv (a few minutes, once).", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True)
-    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--no-deps"]
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     if subprocess.call([*pip, "--requirement", str(LOCK), "--editable", str(ROOT)]):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)

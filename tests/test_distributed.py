@@ -8,6 +8,7 @@ import sys
 import time
 
 import numpy as np
+import pytest
 
 from tests.helpers import ROOT, python
 
@@ -85,6 +86,7 @@ def test_two_replicas_and_two_workers_reach_one_workers_weights(tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / f"{kind}.npy"), np.load(tmp_path / "alone.npy"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_and_only_the_chief_writes(patients_folder, tmp_path):
     def arguments(index):
         model = ["--model", "compact-cnn", "--width", 0.1, "--epochs", 20, "--batch-size", 32, "--draws", 2]

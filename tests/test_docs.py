@@ -31,6 +31,7 @@ def test_examples_run_commands_parse_and_links_lead_somewhere(page, workplace):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bayesian_cnn", "bucan"])
 def test_each_papers_search_runs(name, workplace, monkeypatch):
     monkeypatch.setattr(sys, "argv", [name, "images", "--size", "8", "--trials", "1", "--epochs", "1"])

@@ -76,8 +76,10 @@ def test_class_weights_leave_probabilities_calibrated(tmp_path):
     images = np.full((400, 8, 8, 3), 128, np.uint8)
     images[:, 0, 0, :2] = np.stack(np.divmod(np.arange(400), 20), -1) + 118
     split = uq.data.load((images, np.random.default_rng(0).permutation(400) < 40)).split()
-    model = trained(tmp_path, split, class_weights=True, learning_rate=0.05, epochs=10, batch_size=20).model
-    assert uq.predict(model, split.test).probabilities[:, 1].mean() == pytest.approx(0.1, abs=0.04)
+    model = trained(
+        tmp_path, split, posterior="none", class_weights=True, learning_rate=0.05, epochs=10, batch_size=20
+    ).model
+    assert np.mean(keras.ops.softmax(model(split.test.images()))[:, 1]) == pytest.approx(0.1, abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_class_weights_leave_probabilities_calibrated(tmp_path):
         ({"posterior": "ensemble", "members": 2}, 2),
         ({"posterior": "none"}, 1),
         ({"precision": "mixed_float16"}, 6),
-        ({"model": "bucan", "options": {"width": 0.25}}, 6),
+        pytest.param({"model": "bucan", "options": {"width": 0.25}}, 6, marks=pytest.mark.slow),
     ],
 )
 def test_every_route_ends_in_predictions_and_an_export(settings, draws, tmp_path):

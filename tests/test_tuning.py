@@ -89,6 +89,7 @@ def test_hopeless_trials_stop_early_and_a_time_budget_ends_the_search():
     assert [oracle.create_trial(name).status for name in "ab"] == ["RUNNING", "STOPPED"]
 
 
+@pytest.mark.slow
 def test_a_lost_worker_costs_only_its_trial(patients_folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

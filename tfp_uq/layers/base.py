@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import keras
@@ -90,11 +91,7 @@ class BayesianLayer(keras.layers.Layer):
         return {name: ops.cast(noise, self.compute_dtype) for name, (noise, _) in drawn.items()}
 
     def _mean(self, posterior: GaussianPosterior) -> Tensor:
-        # `fit` withholds `training=True` from a subclassed model whose `call` lacks that argument, which would
-        # silently train these layers with no noise and no KL. Any layer accepts it and passes it down.
-        outermost = self._get_call_context().entry_layer
-        if isinstance(outermost, keras.Model):
-            outermost._call_has_training_arg = True
+        _receive_training_flag(self._get_call_context().entry_layer)
         return ops.cast(posterior.mean(), self.compute_dtype)
 
     # A subclassed model rebuilds its layers from its own code, which would lose `set_kl_weight`.
@@ -135,6 +132,20 @@ def weighted_kl(model: keras.Model) -> float:
         if layer.trainable
         for posterior in layer._posteriors()
     )
+
+
+def _receive_training_flag(outermost: keras.Layer) -> None:
+    """`fit` withholds `training=True` from a model whose `call` lacks that argument: no noise, and no KL."""
+    if not isinstance(outermost, keras.Model) or outermost._call_has_training_arg:
+        return
+    if keras.backend.backend() == "tensorflow":  # where any layer accepts it and passes it down
+        outermost._call_has_training_arg = True
+    else:
+        warnings.warn(
+            f"Give the `call` of '{outermost.name}' a `training` argument and pass it to its Bayesian layers, "
+            "or `fit` will train them with no noise and no KL.",
+            stacklevel=2,
+        )
 
 
 def _checked_kl_weight(value: float) -> float:
