@@ -150,4 +150,7 @@ def best_model(size: tuple[int, int], examples: int) -> tuple[str, str]:
         return "compact-cnn", "images this small would have to be more than doubled for a pretrained trunk"
     if examples < 8000:
         return "dinov2-small", "its frozen features were the best that we measured with few training images"
-    return "compact-cnn", "it was the best that we measured on many small images, and its draws are nearly free"
+    return (
+        "compact-cnn",
+        "on many small images it beat the Bayesian CNN when we measured, and its draws are nearly free",
+    )
