@@ -122,9 +122,8 @@ def _spans(graph: Graph) -> dict[Value, np.ndarray]:
             sides = [place.shape[1:3] for place in (source, value) if len(place.shape or ()) == 4 and place.shape]
             crops = getattr(step.operation, "padding", "same") != "same"  # ZeroPadding2D widens by the same rule
             if crops and len(sides) == 2 and None not in (*sides[0], *sides[1]):
-                spans[value] = (
-                    spans[source] * np.multiply(sides[1], getattr(step.operation, "strides", 1)) / np.array(sides[0])
-                )
+                before, after = np.array(sides)
+                spans[value] = spans[source] * after * np.array(getattr(step.operation, "strides", 1)) / before
     return spans
 
 
