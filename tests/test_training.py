@@ -9,6 +9,7 @@ from tests.helpers import TINY, lesions, read_csv
 from tfp_uq.inference.assessment import knowing_it_may_be_plain
 from tfp_uq.storage import staged
 from tfp_uq.training import loop
+from tfp_uq.training.building import build
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.fitting import train_model
 from tfp_uq.training.recipes import Recipe, parse_model
@@ -61,6 +62,11 @@ def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
 def test_an_epoch_whose_posterior_has_not_settled_is_not_kept():
     history = [{"nll": 0.4, "kl": kl, "val_nll": nll} for kl, nll in ((9, 0.1), (0.3, 0.3), (0.2, 0.4), (0.2, 0.5))]
     assert loop.Progress(history).best_epoch == 2 and loop.Progress(history[:1] * 3).best_epoch == 3
+
+
+def test_the_modified_networks_widths_learn_faster_only_in_a_short_run():
+    built = (build(Recipe("modified-bayesian-cnn", options=TINY), (8, 8, 3), 2, count) for count in (11_725, 1_200))
+    assert [model.get_layer("hidden").rho_scale for model in built] == pytest.approx([20, 60], rel=0.02)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _BUILDERS: dict[str, Callable[..., keras.Model]] = {
     "compact-cnn": models.compact_cnn,
 }
 _DROPOUT = 0.2
+_WIDTH_TRAVEL = 11.0  # rho_scale times rate times steps, in the modified network's run on 12,000 images
 
 
 def build(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int) -> keras.Model:
@@ -34,6 +36,8 @@ def build(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples
             return _converted(recipe, input_shape, num_classes, examples)
         if recipe.posterior != "variational":
             options = {"deterministic": True, "dropout": _DROPOUT * (recipe.posterior == "dropout"), **options}
+        if recipe.model == "modified-bayesian-cnn":
+            options.setdefault("rho_scale", _rho_scale(recipe, examples))
         if recipe.is_frozen:
             options.pop("normalization", None)
             return feature_head(input_shape, num_classes, num_examples=examples, **options)
@@ -42,6 +46,13 @@ def build(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples
         return _BUILDERS.get(recipe.model, models.pretrained)(
             input_shape, num_classes, num_examples=examples, **options
         )
+
+
+def _rho_scale(recipe: Recipe, examples: int) -> float:
+    """At a low rate a short run ends before its widths have grown, so they learn faster to travel as far."""
+    rate, batch_size, epochs = recipe.schedule(examples)
+    usual = defaults(recipe)["rho_scale"]
+    return min(max(usual, _WIDTH_TRAVEL / (rate * epochs * math.ceil(examples / batch_size))), 5 * usual)
 
 
 def defaults(recipe: Recipe) -> dict[str, Any]:
