@@ -24,7 +24,8 @@ def install() -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print("Installing the locked dependencies into .venv (a few minutes, once).", file=sys.stderr)
-    venv.create(ENVIRONMENT, with_pip=True)
+    if not shutil.which("pip", path=PROGRAMS):  # made again, it would fail on any Python that is running from it
+        venv.create(ENVIRONMENT, with_pip=True)
     pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     if subprocess.call([*pip, "--requirement", str(LOCK), "--editable", str(ROOT)]):
         sys.exit("The installation failed; pip's message is above.")

@@ -26,6 +26,17 @@ def patients_folder(tmp_path_factory):
     return write_patients(tmp_path_factory.mktemp("data") / "images")
 
 
+@pytest.fixture(scope="session")
+def preset(tmp_path_factory):
+    """A tiny pretrained trunk, so that nothing is downloaded."""
+    keras, keras_hub = map(pytest.importorskip, ("keras", "keras_hub"))
+    folder = tmp_path_factory.mktemp("preset")
+    keras.utils.set_random_seed(0)
+    keras_hub.models.ResNetBackbone([64], [3], [64, 8, 8], [1, 1, 1], [1, 2, 2], "basic_block").save_to_preset(folder)
+    keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.04], offset=[-1.0, -2.0, -3.0]).save_to_preset(folder)
+    return str(folder)
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs the command in this process. Returns its status and all that it printed."""

@@ -1,6 +1,7 @@
 """With small local presets and weights, so that nothing is downloaded."""
 
 import keras
+import keras_tuner
 import numpy as np
 import pytest
 
@@ -12,15 +13,6 @@ keras_hub = pytest.importorskip("keras_hub")
 IMAGES = lesions(4)[0].astype("float32")
 
 
-@pytest.fixture(scope="module")
-def preset(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("preset")
-    keras.utils.set_random_seed(0)
-    keras_hub.models.ResNetBackbone([64], [3], [64, 8, 8], [1, 1, 1], [1, 2, 2], "basic_block").save_to_preset(folder)
-    keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.04], offset=[-1.0, -2.0, -3.0]).save_to_preset(folder)
-    return str(folder)
-
-
 def test_a_preset_brings_its_weights_and_normalisation(preset):
     model = uq.models.pretrained((64, 64, 3), 2, num_examples=1, backbone=preset)
     images = lesions(2, side=64)[0].astype("float32")
@@ -29,6 +21,12 @@ def test_a_preset_brings_its_weights_and_normalisation(preset):
     assert not model.get_layer("trunk").trainable_weights
     tuned = uq.models.pretrained((16, 16, 3), 2, num_examples=1, backbone=preset, fine_tune=True)
     assert {weight.name for weight in tuned.get_layer("trunk").trainable_weights} == {"kernel"}
+
+
+def test_a_search_takes_the_given_normalisation(preset):
+    hypermodel = uq.tuning.HyperModel(preset, (16, 16, 3), 2, num_examples=1, options={"normalization": (8, 4)})
+    layer = hypermodel.build(keras_tuner.HyperParameters()).get_layer("trunk").get_layer("normalize")
+    assert (layer.scale, layer.offset) == (0.25, -2)
 
 
 def test_a_transformer_predicts_explains_and_reloads(tmp_path):

@@ -51,6 +51,19 @@ def test_bucans_ablations(ablation, has, lacks):
     assert model(IMAGES).shape == (6, 2)
 
 
+def test_flips_at_test_average_the_mirrorings_and_are_saved(tmp_path):
+    model = uq.models.compact_cnn((16, 12, 3), 2, num_examples=1, width=0.25, test_flips=True)
+    images, flips = IMAGES[:, :, :12], model.get_layer("flips")
+    views = [images, images[:, ::-1], images[:, :, ::-1], images[:, ::-1, ::-1]]
+    pooled = np.mean([flips.network(view) for view in views], axis=(0, 2, 3))
+    np.testing.assert_allclose(np.mean(flips(images), axis=(1, 2)), pooled, rtol=1e-4, atol=1e-4)
+    model.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(uq.predict(again, views[1]).logits, uq.predict(model, images).logits, atol=1e-5)
+    maps = uq.explain(again, np.concatenate([images[:1], views[1][:1]]), draws=2).mean
+    np.testing.assert_allclose(maps[0], maps[1, ::-1], atol=1e-3)
+
+
 def plain_network():
     inner = keras.Sequential([keras.layers.Conv2D(4, 3, strides=2), keras.layers.BatchNormalization()])
     pixels = keras.Input((16, 16, 3))

@@ -1,5 +1,6 @@
 """The commands, from a folder of images to a report."""
 
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -109,6 +110,34 @@ def test_an_outside_set_is_judged_by_the_stored_policy_and_overlap_is_told(study
     assert not any(b"p5-" in path.read_bytes() for path in (tmp_path / "out").glob("*.*") if path.suffix != ".html")
 
 
+def test_an_outside_sets_changed_images_get_the_intensity_rule_once(tmp_path):
+    study = uq.Study.load(FIXTURE_STUDY)
+    study.preprocessing = dataclasses.replace(study.preprocessing, intensity=(0, 4095))
+    images, labels, _ = lesions(8)
+    study.report(tmp_path, study.load_data(images.astype(np.uint16) * 16, labels), anonymous=True)
+    unchanged = json.loads((tmp_path / "metrics.json").read_bytes())["shifts"]["None"]
+    assert unchanged["aleatoric"] == pytest.approx(
+        read_csv(tmp_path / "predictions.csv").aleatoric.astype(float).mean(), 1e-3
+    )
+
+
+@pytest.mark.parametrize("score", ["decision", "epistemic"])
+def test_stopping_early_changes_no_decision(score, study, tmp_path, cli):
+    copy = shutil.copytree(study, tmp_path / "study", ignore=shutil.ignore_patterns("report"))
+    uq.Study.load(copy).set_policy(keep=0.5, score=score)
+    folder = write_patients(tmp_path / "new", patients=8, seed=3)
+    (folder / "p3-00" / "lesion" / "cut.png").write_bytes(b"\x89PNG")
+    for name, options in (("all.csv", []), ("early.csv", ["--stop-early"])):
+        assert cli("predict", copy, folder, "--out", tmp_path / name, *options)[0] == 3
+    full, early = read_csv(tmp_path / "all.csv"), read_csv(tmp_path / "early.csv")
+    decisions = ["file", "prediction", "refer", "refer_reason", "prediction_set"]
+    assert early[decisions].equals(full[decisions])
+    stopped = (early.epistemic == "") & (full.epistemic != "")
+    assert 0 < stopped.sum() < 64 if score == "decision" else not stopped.any()
+    finished = early.epistemic != ""
+    np.testing.assert_allclose(early.p_lesion[finished].astype(float), full.p_lesion[finished].astype(float), atol=1e-5)
+
+
 def test_explain_draws_overlays_and_slides(study, tmp_path, cli):
     for at, image in enumerate(lesions(24)[0]):
         save(tmp_path / "slide" / f"9_idx5_x{1 + 50 * (at % 6)}_y{1 + 50 * (at // 6)}_class{at % 2}.png", image)
@@ -132,6 +161,7 @@ def test_bad_input_gets_a_short_message(study, patients_folder, tmp_path, cli):
         (["train", patients_folder, "--out", patients_folder / "run"], "inside the data folder"),
         (["train", patients_folder, "--out", out, "--epochs", 0], "--epochs"),
         (["train", patients_folder, "--out", out, "--size", 4], "at least 8x8"),
+        (["train", patients_folder, "--out", out, "--size", "8x5000"], "to 4096"),
         (["train", patients_folder, "--out", out, "--model", "bayesian-cn"], "bayesian-cnn"),
         (["train", patients_folder, "--out", out, "--option", "depth=3"], "no option depth"),
         (["train", patients_folder, "--out", out, "--subgroup", "age"], "no column 'age'"),

@@ -60,7 +60,9 @@ def test_a_killed_search_resumes_survives_divergence_and_ends_in_a_study(tmp_pat
             raise KeyboardInterrupt
         if len(seen) in (2, 3, 4):
             raise Diverged
-        gives_up([{"val_nll": abs(np.log(recipe.learning_rate / 2e-3))}])
+        unsettled = {"nll": 1, "kl": 9, "val_nll": -1}  # the best epoch, but one that training would not keep
+        gives_up([unsettled])
+        gives_up([unsettled, {"nll": 1, "kl": 0, "val_nll": abs(np.log(recipe.learning_rate / 2e-3))}])
 
     monkeypatch.setattr(search, "fit", scored)
     settings = {"model": "bayesian-cnn", "trials": 12, "epochs": 1, "draws": 2, "options": TINY}
@@ -77,6 +79,7 @@ def test_a_killed_search_resumes_survives_divergence_and_ends_in_a_study(tmp_pat
     assert [trial["status"] for trial in trials[1:4]] == ["failed"] * 3
     best = min((trial for trial in trials if trial["score"] is not None), key=lambda trial: trial["score"])
     assert best["status"] == "best" and record["recipe"]["learning_rate"] == best["settings"]["learning_rate"]
+    assert best["score"] == pytest.approx(abs(np.log(best["settings"]["learning_rate"] / 2e-3)))
     assert (tmp_path / "report" / "figures" / "search.png").exists()
 
 

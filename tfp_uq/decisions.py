@@ -53,7 +53,7 @@ class Decisions:
     Attributes:
         calibrated: The predictions at the policy's temperature.
         prediction: The decided class's index.
-        reason: Why each case is referred, as an index into `REASONS`; 0 if it is kept.
+        reason: Why each case is referred, as a number that `refer_reason` spells out; 0 if it is kept.
         unfamiliar: Whether the image is unlike the training images.
         prediction_set: `[case, class]`, true for the classes in the conformal set.
     """

@@ -19,9 +19,8 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 
 
 class Diverged(InputError):
-    def __init__(self, message: str = "") -> None:
+    def __init__(self) -> None:
         super().__init__(
-            message
-            or "Training stopped: the loss is no longer finite. Lower the learning rate, and check that the "
+            "Training stopped: the loss is no longer finite. Lower the learning rate, and check that the "
             "images hold no NaN and that the labels are class indices."
         )

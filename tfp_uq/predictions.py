@@ -208,6 +208,15 @@ def patient_numbers(predictions: Predictions) -> np.ndarray:
     return numbers
 
 
+def count_patients(predictions: Predictions) -> int | None:
+    return int(patient_numbers(predictions).max()) + 1 if "patient" in predictions.columns else None
+
+
+def sample_rows(count: int, most: int) -> np.ndarray:
+    """A fixed random choice of at most `most` rows, in order."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
 def _frozen(values: Any) -> np.ndarray:
     array = np.array(values)
     array.flags.writeable = False

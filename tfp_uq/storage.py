@@ -19,20 +19,15 @@ PathLike = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def staged(target: PathLike) -> Iterator[Path]:
-    """A hidden path to write a file or folder at, which replaces `target` if the block succeeds."""
+    """A hidden path to write a file or a new folder at, which replaces `target` if the block succeeds."""
     target = Path(target).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     stage = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
     stage.mkdir()
-    written, previous = stage / target.name, stage / f"previous-{target.name}"
     try:
-        yield written
-        if written.is_dir() and target.is_dir():  # a folder cannot be renamed over another
-            target.rename(previous)
-        written.replace(target)
+        yield stage / target.name
+        (stage / target.name).replace(target)
     finally:
-        if previous.exists() and not target.exists():
-            previous.rename(target)
         shutil.rmtree(stage, ignore_errors=True)
 
 

@@ -59,7 +59,7 @@ def predict(given: Options) -> int:
     study, found = _study_and_images(given)
     check_table_path(out, study)
     start_tensorflow()
-    decisions = predict_to_csv(study, found, out)
+    decisions = predict_to_csv(study, found, out, **_take(given, ("stop_early",)))
     if decisions is not None and decisions.refer is not None and decisions.unfamiliar is not None:
         print(
             f"{len(decisions):,} images: {decisions.refer.sum():,} referred, "

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfp_uq import __version__
 
+_STUDY = "a folder that train or tune wrote"
 _MODELS = (
     "bayesian-cnn, modified-bayesian-cnn, bucan, compact-cnn, resnet18, resnet50, dinov2-small, vgg16, any other "
     "KerasHub preset or keras.applications network, or a trained .keras file to convert"
@@ -26,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         return commands.add_parser(
             name,
             help=summary,
-            description=summary.capitalize() + ".",
+            description=summary[0].upper() + summary[1:] + ".",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -58,18 +59,21 @@ def make_parser() -> argparse.ArgumentParser:
     predict = command("predict", "decide new images and write a CSV")
     explain = command("explain", "draw Grad-CAM overlays, and slide maps where patches have coordinates")
     for each, out, what in ((predict, "FILE.csv", "the table to write"), (explain, "DIR", "the folder to write")):
-        each.add_argument("study", metavar="STUDY")
+        each.add_argument("study", metavar="STUDY", help=_STUDY)
         each.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
         each.add_argument("--out", required=True, metavar=out, help=what)
         each.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
     predict.add_argument("--shard", type=_shard, metavar="I/N", help="take only the I-th of N shares, from 1")
+    predict.add_argument(
+        "--stop-early", action="store_true", help="give clear cases four draws, and no epistemic uncertainty"
+    )
     explain.add_argument(
         "--limit", type=int, metavar="N", help="at most this many overlays, the least certain (default: 100)"
     )
     explain.add_argument("--layer", metavar="NAME", help="the feature map to explain (default: found from the graph)")
 
     report = command("report", "report a study, an outside data set, or any model's probabilities")
-    report.add_argument("study", nargs="?", default=None, metavar="STUDY")
+    report.add_argument("study", nargs="?", default=None, metavar="STUDY", help=_STUDY)
     report.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
     report.add_argument("--data", metavar="DATA", help="evaluate this outside set under the study's policy")
     report.add_argument("--predictions", metavar="FILE.csv", help="instead of a study: label and p_<class> columns")
@@ -80,7 +84,7 @@ def make_parser() -> argparse.ArgumentParser:
     _policy(report)
 
     policy = command("policy", "show a study's policy, or set another target without training again")
-    policy.add_argument("study", metavar="STUDY")
+    policy.add_argument("study", metavar="STUDY", help=_STUDY)
     _policy(policy)
 
     compare = command("compare", "cross-validate several models on the same patient-grouped folds")
@@ -98,7 +102,7 @@ def make_parser() -> argparse.ArgumentParser:
     _policy(compare)
 
     export = command("export", "write a SavedModel version for TF Serving, and check it")
-    export.add_argument("study", metavar="STUDY")
+    export.add_argument("study", metavar="STUDY", help=_STUDY)
     export.add_argument("--out", required=True, metavar="DIR", help="the model's folder; a numbered version is added")
     return parser
 
@@ -138,9 +142,9 @@ def _labels(parser: argparse.ArgumentParser) -> Any:
 
 def _training(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("training (defaults depend on the model)")
-    group.add_argument("--epochs", type=int, metavar="N")
-    group.add_argument("--batch-size", type=int, metavar="N")
-    group.add_argument("--learning-rate", type=float, metavar="R")
+    group.add_argument("--epochs", type=int, metavar="N", help="passes over the training part")
+    group.add_argument("--batch-size", type=int, metavar="N", help="over all devices together")
+    group.add_argument("--learning-rate", type=float, metavar="R", help="Adam's, at the start of its cosine decay")
     group.add_argument("--seed", type=int, metavar="N", help="of the split, training and draws (default: 0)")
     group.add_argument("--augment", choices=("none", "flips", "stain"), help="default: flips for IDC, otherwise none")
     group.add_argument(

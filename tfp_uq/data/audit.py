@@ -21,6 +21,8 @@ BY_IMAGE = (
     "No patients are known, so the split is by image. If a patient has several images, results will look "
     "better than they are: give --patient-column, --patient-pattern or --layout."
 )
+_LEAK = "The given split leaks"
+OF_SPLITS = (BY_IMAGE, _LEAK)  # how the warnings start that do not concern a set which is reported whole
 
 
 class Inspection(NamedTuple):
@@ -127,7 +129,7 @@ def summarise(catalogue: Catalogue, inspections: list[Inspection], class_names: 
     for what, leaked in leaks.items():
         if leaked:
             warnings.append(
-                f"The given split leaks: {len(leaked):,} {what} lie in more than one part, so test results "
+                f"{_LEAK}: {len(leaked):,} {what} lie in more than one part, so test results "
                 "will look better than they are."
             )
     sizes = collections.Counter(inspection.size for inspection in inspections)

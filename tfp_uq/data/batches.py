@@ -31,14 +31,13 @@ def make_batches(
     batch divides evenly among them. `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
     """
     current_epoch = epoch or itertools.count().__next__
-    batch_size = math.ceil(batch_size / replicas) * replicas
-    steps = math.ceil(len(labels) / batch_size)
+    steps, batch_size = steps_per_epoch(len(labels), batch_size, replicas), _rounded_up(batch_size, replicas)
     image_shape = read(np.arange(1)).shape[1:]
 
     @functools.lru_cache(maxsize=2)
     def order(epoch: int) -> np.ndarray:
         rows = np.random.default_rng([seed, epoch]).permutation(len(labels)) if shuffle else np.arange(len(labels))
-        return np.resize(rows, math.ceil(len(rows) / replicas) * replicas)
+        return np.resize(rows, _rounded_up(len(rows), replicas))
 
     def batch(epoch: int, step: int) -> tuple[np.ndarray, np.ndarray]:
         rows = np.array_split(order(int(epoch))[step * batch_size : (step + 1) * batch_size], shard[1])[shard[0]]
@@ -58,3 +57,11 @@ def make_batches(
     # Not `from_generator`, which retunes the C allocator of the whole process and slows every later step.
     dataset = tf.data.Dataset.range(1).flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
     return dataset.map(fetch).prefetch(2)
+
+
+def steps_per_epoch(examples: int, batch_size: int, replicas: int) -> int:
+    return math.ceil(examples / _rounded_up(batch_size, replicas))
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple

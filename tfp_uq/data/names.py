@@ -21,6 +21,7 @@ PARTS = tuple(_PARTS)
 _PART_OF = {spelling: part for part, spellings in _PARTS.items() for spelling in spellings}
 
 _HEALTHY = re.compile(r"(no|non|not)([ _-].*)?|non.+|normal|healthy|benign|neg(ative)?|control|false|absent")
+_MERGED = "that differ only in case or spacing were merged"
 
 
 def part_named(name: str) -> str | None:
@@ -41,8 +42,14 @@ def unify(names: Iterable[str], what: str) -> tuple[list[str], list[str]]:
         spellings[same_form(name)].append(name)
     usual = {name: group[0] for group in spellings.values() for name in group}
     merged = [" = ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    warning = f"{what} that differ only in case or spacing were merged: {listing(merged)}."
+    warning = f"{what} {_MERGED}: {listing(merged)}."
     return [usual[name] for name in names], [warning] if merged else []
+
+
+def without_names(warning: str) -> str:
+    """For a report that is shared. `unify`'s is the only warning about data that lists identifiers."""
+    before, merged, _ = warning.partition(_MERGED)
+    return f"{before}{merged}." if merged else warning
 
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -46,7 +46,8 @@ class Preprocessing:
     def __post_init__(self) -> None:
         if self.size is not None:
             sides = np.ravel(self.size)
-            if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or not 1 <= sides.min() <= _MAX_SIZE:
+            is_whole = len(sides) in (1, 2) and sides.dtype.kind in "iu"
+            if not is_whole or not 1 <= sides.min() <= sides.max() <= _MAX_SIZE:
                 raise InputError(f"The size must be one or two whole numbers to {_MAX_SIZE}, not {self.size}.")
             object.__setattr__(self, "size", (int(sides[0]), int(sides[-1])))
         if isinstance(self.intensity, str):

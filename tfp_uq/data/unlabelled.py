@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -61,6 +62,12 @@ class Unlabelled:
         for start in range(0, len(rows), length):
             if images := [image for image in self.source.map(read, rows[start : start + length]) if image is not None]:
                 yield np.stack(images)
+
+    def subset(self, rows: np.ndarray) -> Unlabelled:
+        """Some of the readable images."""
+        some = copy.copy(self)
+        some.table, some.unreadable = self.readable[rows], {}
+        return some
 
     @property
     def readable(self) -> pd.DataFrame:

@@ -12,12 +12,12 @@ import keras
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.familiarity import Familiarity
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.inference.prediction import NotStochasticWarning, fit_familiarity, predict, sample_rows, set_familiarity
+from tfp_uq.inference.prediction import NotStochasticWarning, fit_familiarity, predict, set_familiarity
 from tfp_uq.inference.probes import shifted_predictions
 from tfp_uq.policy import Policy
 from tfp_uq.policy.fitting import fit_policy
 from tfp_uq.policy.goals import Goals
-from tfp_uq.predictions import Predictions
+from tfp_uq.predictions import Predictions, sample_rows
 
 _TRAINING_SAMPLE = 1000
 

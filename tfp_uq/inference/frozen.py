@@ -9,9 +9,9 @@ import numpy as np
 
 from tfp_uq.data.cases import Cases
 from tfp_uq.familiarity import Familiarity, pixel_statistics
-from tfp_uq.inference.prediction import FAMILIARITY_SAMPLE, chunk_length, prefetched, sample_rows
+from tfp_uq.inference.prediction import FAMILIARITY_SAMPLE, chunk_length, prefetched
 from tfp_uq.inference.sampler import Sampler, sampler_for
-from tfp_uq.predictions import Predictions
+from tfp_uq.predictions import Predictions, sample_rows
 from tfp_uq.progress import bar
 from tfp_uq.storage import staged
 

@@ -39,7 +39,6 @@ class Graph:
     Attributes:
         trunk: The steps that nothing random reaches, which all draws share.
         tail: The others.
-        cut: What the tail needs from the trunk.
         features: The input of the last dense layer, or else the output.
     """
 
@@ -61,7 +60,6 @@ class Graph:
                 self.tail.append(step)
             else:
                 self.trunk.append(step)
-        self.cut = list(dict.fromkeys(value for step in self.tail for value in step.inputs if value not in random))
         dense = [step for step in self.steps if isinstance(step.operation, keras.layers.Dense | AffineLayer)]
         self.features = dense[-1].inputs[0] if dense else self.output
 

@@ -16,7 +16,7 @@ from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.familiarity import Familiarity, pixel_statistics
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Sampler, sampler_for
-from tfp_uq.predictions import Predictions
+from tfp_uq.predictions import Predictions, sample_rows
 from tfp_uq.progress import bar
 
 Item = TypeVar("Item")
@@ -114,10 +114,6 @@ def fit_familiarity(model: keras.Model, training_images: Any) -> Familiarity:
         pixels.append(pixel_statistics(images))
         features.append(sampler(images, with_features=True)[1])
     return Familiarity.fit(np.concatenate(pixels), np.concatenate(features))
-
-
-def sample_rows(count: int, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def chunk_length(image_shape: Sequence[int]) -> int:

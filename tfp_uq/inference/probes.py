@@ -12,10 +12,9 @@ from scipy import ndimage
 
 from tfp_uq.data.cases import Cases
 from tfp_uq.inference.gradcam import NoFeatureMap, explain
-from tfp_uq.inference.prediction import sample_rows
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.randomness import find_layers
-from tfp_uq.predictions import Predictions
+from tfp_uq.predictions import Predictions, sample_rows
 
 _SHIFTED_PIXELS = 200 * 50 * 50
 _GALLERY_DRAWS = 8

@@ -21,6 +21,7 @@ DEFAULT_DRAWS = 30
 KEPT_BYTES = 512 << 20
 _MOST_DRAWS = 10_000
 _PIXELS_IN_CACHE = 16 * 50 * 50  # a CPU is fastest while one layer's activations stay in its cache
+_DRAWS_AT_ONCE = 8  # whole draws keep cores busier than the threads of one small convolution do
 _ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
@@ -105,11 +106,17 @@ class Sampler:
         if kind not in self._compiled:
             self._compiled[kind] = self._compile_forward(images.shape[1:], with_features)
         # Draws that are made again for each chunk cost more than a cold cache does.
-        size = len(images) if self.sources and not kept else _chunk_size(images.shape[1:])
+        size = len(images) if self.sources and not kept else self._chunk_size(images.shape[1:])
         chunks = (ops.convert_to_tensor(images[at : at + size], "float32") for at in range(0, len(images), size))
         results = [self._compiled[kind](chunk, *kept) for chunk in chunks]
         logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
         return np.concatenate(logits, axis=1), np.concatenate(features)
+
+    def _chunk_size(self, shape: tuple[int, ...]) -> int:
+        # A trunk runs once, one layer at a time, and gains more from large batches than from the cache.
+        draws_maps = any(len(value.shape or shape) > 2 for step in self.graph.tail for value in step.outputs)
+        room = _PIXELS_IN_CACHE * (64 if _has_gpu() else 1 if draws_maps else 4)
+        return max(room // (math.prod(shape[:-1]) if len(shape) == 3 else 100), 4 if draws_maps else 8)
 
     def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
         def forward(images: Tensor, *kept: Tensor) -> tuple[Tensor, Tensor]:
@@ -132,7 +139,7 @@ def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
 
 def two_or_more_classes(logits: Tensor) -> Tensor:
     """A single logit is the second of two classes."""
-    return ops.concatenate([ops.zeros_like(logits), logits], axis=-1) if logits.shape[-1] == 1 else logits
+    return ops.concatenate([0 * logits, logits], axis=-1) if logits.shape[-1] == 1 else logits
 
 
 def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:
@@ -140,7 +147,7 @@ def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:
         return ops.stack([one_draw(index) for index in range(draws)])
     import tensorflow as tf
 
-    return tf.map_fn(one_draw, tf.range(draws), fn_output_signature=tf.float32, parallel_iterations=2)
+    return tf.map_fn(one_draw, tf.range(draws), fn_output_signature=tf.float32, parallel_iterations=_DRAWS_AT_ONCE)
 
 
 def _compile(function: Callable[..., Any], shapes: list[Any]) -> Callable[..., Any]:
@@ -150,11 +157,6 @@ def _compile(function: Callable[..., Any], shapes: list[Any]) -> Callable[..., A
     import tensorflow as tf
 
     return tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec, shapes))
-
-
-def _chunk_size(shape: tuple[int, ...]) -> int:
-    pixels = math.prod(shape[:-1]) if len(shape) == 3 else 100
-    return max(_PIXELS_IN_CACHE * (64 if _has_gpu() else 1) // pixels, 4)
 
 
 def _has_gpu() -> bool:

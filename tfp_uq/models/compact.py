@@ -9,6 +9,8 @@ import keras
 
 from tfp_uq.layers import DenseFlipout
 from tfp_uq.layers.attention import batch_norm, convolution
+from tfp_uq.layers.flips import FlipAverage
+from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.parts import CENTRED, Normalization, check_shapes, classify, normalizer, posterior_options
 
 _STAGES = (32, 64, 128)
@@ -29,25 +31,28 @@ def compact_cnn(
     rho_scale: float = 20.0,
     normalization: Normalization = CENTRED,
     deterministic: bool = False,
+    test_flips: bool = False,
 ) -> keras.Model:
     """Six convolutions with batch norm, global pooling, and two Bayesian dense layers.
 
-    Only the dense layers are drawn, so 30 draws cost about one pass. `width` multiplies the channels; the
-    other arguments are `bayesian_cnn`'s.
+    Only the dense layers are drawn, so 30 draws cost about one pass.
+
+    Args:
+        width: Multiplies the channels.
+        test_flips: Outside training, average the features of each image's four mirrorings. For images that
+            were flipped in training, such as tissue. It takes four times as long.
+
+    The other arguments are `bayesian_cnn`'s.
     """
     check_shapes(input_shape, num_classes)
     posterior = posterior_options(num_examples, beta, prior=prior, initial_width=initial_width, rho_scale=rho_scale)
     pixels = keras.Input(tuple(input_shape), name="pixels")
     x = normalizer(normalization)(pixels)
-    stride = -(-min(input_shape[:2]) // _LARGEST_GRID)
-    for stage, filters in enumerate(_STAGES, start=1):
-        x = keras.layers.MaxPooling2D(name=f"pool_{stage - 1}")(x) if stage > 1 else x
-        for name in (f"{stage}a", f"{stage}b"):
-            x = convolution(
-                max(round(filters * width), 2), 2 * stride + 1, stride, use_bias=False, name=f"conv_{name}"
-            )(x)
-            x = keras.layers.ReLU(name=f"relu_{name}")(batch_norm(name=f"norm_{name}")(x))
-            stride = 1
+    if test_flips:
+        view = keras.Input(tuple(input_shape))
+        x = FlipAverage(keras.Model(view, _convolutions(view, width), name="trunk"), name="flips")(x)
+    else:
+        x = _convolutions(x, width)
     x = keras.layers.GlobalAveragePooling2D(name="pool")(x)
     if deterministic:
         x = keras.layers.Dense(_HIDDEN, "relu", kernel_initializer="he_normal", name="hidden")(x)
@@ -55,3 +60,15 @@ def compact_cnn(
         x = DenseFlipout(_HIDDEN, "relu", name="hidden", **posterior)(x)
     logits = classify(x, num_classes, dropout, None if deterministic else posterior)
     return keras.Model(pixels, logits, name="compact_cnn")
+
+
+def _convolutions(x: Tensor, width: float) -> Tensor:
+    stride = -(-min(x.shape[1:3]) // _LARGEST_GRID)
+    for stage, filters in enumerate(_STAGES, start=1):
+        x = keras.layers.MaxPooling2D(name=f"pool_{stage - 1}")(x) if stage > 1 else x
+        for name in (f"{stage}a", f"{stage}b"):
+            channels = max(round(filters * width), 2)
+            x = convolution(channels, 2 * stride + 1, stride, use_bias=False, name=f"conv_{name}")(x)
+            x = keras.layers.ReLU(name=f"relu_{name}")(batch_norm(name=f"norm_{name}")(x))
+            stride = 1
+    return x

@@ -51,7 +51,7 @@ def fit_policy(
     if calibration is None:
         return policy
 
-    check_apart(validation, calibration, "The validation and calibration cases", columns=("patient",))
+    _check_apart(validation, calibration)
     held_out = policy.apply(_without_copies(calibration))
     floors = set_floors(held_out.calibrated, goals.coverage, per_class=goals.per_class_sets)
     policy = dataclasses.replace(policy, set_floors=floors)
@@ -71,14 +71,14 @@ def check_goals(goals: Goals, class_names: tuple[str, ...]) -> Roles:
     return roles
 
 
-def check_apart(first: Predictions, second: Predictions, what: str, columns: tuple[str, ...]) -> None:
-    if first is second:
+def _check_apart(validation: Predictions, calibration: Predictions) -> None:
+    what = "The validation and calibration cases"
+    if validation is calibration:
         raise InputError(f"{what} are the same. A bound holds only on cases that made no choice.")
-    for name in columns:
-        shared = set(first.columns.get(name, ())) & set(second.columns.get(name, ())) - {""}
-        # A data set's own split may leak; its audit has said so.
-        if shared and "part" not in first.columns:
-            raise InputError(f"{what} share a {name} ({listing(sorted(shared))}). A bound needs them apart.")
+    shared = set(validation.columns.get("patient", ())) & set(calibration.columns.get("patient", ())) - {""}
+    # A data set's own split may leak; its audit has said so.
+    if shared and "part" not in validation.columns:
+        raise InputError(f"{what} share a patient ({listing(sorted(shared))}). A bound needs them apart.")
 
 
 def fit_temperature(predictions: Predictions) -> float:

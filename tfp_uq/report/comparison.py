@@ -105,13 +105,10 @@ def write_comparison(
     ]
     with styled():
         sections = _sections(entries, pooled, table, list(scores[best].index), images, facts)
-    with filling(out) as stage:
-        for plate in page.plates(sections):
-            plate.save(stage / "figures")
+    with filling(out, TITLE, summary, warnings, sections) as stage:
         write_table(stage / TABLE, table.reset_index())
         for at, (name, cases) in enumerate(pooled.items(), start=1):
             cases.to_csv(stage / "predictions" / f"{at}_{re.sub(r'[^A-Za-z0-9.-]', '_', name)[-60:]}.csv")
-        (stage / PAGE).write_text(page.render(TITLE, summary, warnings, sections), "utf-8", "backslashreplace")
     return Comparison(out / PAGE, table)
 
 

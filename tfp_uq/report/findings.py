@@ -17,7 +17,7 @@ from tfp_uq.evaluation.resampling import groups
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.evidence import Evidence
-from tfp_uq.report.referral_figures import ranked_scores
+from tfp_uq.report.referral_figures import Curves, ranked_curves
 
 _MOST_SUBGROUPS = 60
 _SUBGROUP_RESAMPLES = 400
@@ -28,7 +28,7 @@ class Findings:
     scores: pd.DataFrame
     before: CalibrationError
     after: CalibrationError
-    selective: pd.DataFrame
+    curves: Curves
     classes: pd.DataFrame
     patients: pd.DataFrame | None
     subgroups: dict[str, dict[str, tuple[int, pd.DataFrame]]]
@@ -39,14 +39,13 @@ class Findings:
         cls, raw: Predictions, cases: Decisions, policy: Policy, subgroups: Sequence[str], evidence: Evidence
     ) -> Findings:
         by_subgroup = {column: _by_subgroup(cases, column) for column in subgroups}
-        curves = {name: evaluation.risk_coverage(cases, name) for name in ranked_scores(cases)}
         classes = _pooled(cases, np.array(cases.class_names, object)[cases.labels]).reindex(cases.class_names)
         patients = cases.calibrated.columns.get("patient")
         return cls(
             evaluation.intervals(cases),
             evaluation.calibration_error(raw),
             evaluation.calibration_error(cases),
-            pd.DataFrame([(curve.aurc, curve.augrc) for curve in curves.values()], list(curves), ["aurc", "augrc"]),
+            ranked_curves(cases),
             classes.fillna({"cases": 0}).drop(columns="missed", errors="ignore"),
             None if patients is None else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
             by_subgroup,
@@ -60,7 +59,7 @@ class Findings:
         return {
             "metrics": self.scores.to_dict("index"),
             "calibration_error": {"before": ece(self.before), "after": ece(self.after)},
-            "risk_coverage": self.selective.to_dict("index"),
+            "risk_coverage": {name: {"aurc": curve.aurc, "augrc": curve.augrc} for name, curve in self.curves.items()},
             "by_class": self.classes.to_dict("index"),
             "by_patient": None if self.patients is None else self.patients.to_dict("index"),
             "by_subgroup": {

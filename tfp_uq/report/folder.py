@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfp_uq.errors import InputError, listing
+from tfp_uq.report import page
 
 PAGE = "index.html"
 _MARK = b'<meta name="generator" content="tfp-uq'
@@ -26,12 +27,15 @@ def check_folder(out: Path, names: Iterable[str], title: str = "Uncertainty repo
 
 
 @contextlib.contextmanager
-def filling(out: Path) -> Iterator[Path]:
-    """A folder to write in, with `figures/`. Its files move into `out` once all are written."""
+def filling(out: Path, title: str, summary: list[str], warnings: list[str], sections: page.Sections) -> Iterator[Path]:
+    """A folder that holds a page and its figures, for more files. All move into `out` once they are written."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
         stage = Path(scratch)
         (stage / "figures").mkdir()
+        for plate in page.plates(sections):
+            plate.save(stage / "figures")
+        (stage / PAGE).write_text(page.render(title, summary, warnings, sections), "utf-8", "backslashreplace")
         yield stage
         figures = sorted(path.name for path in (stage / "figures").iterdir())
         (stage / "figures" / _FIGURE_LIST).write_text("\n".join(figures), encoding="utf-8")

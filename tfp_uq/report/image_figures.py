@@ -10,6 +10,7 @@ from sklearn.manifold import TSNE
 
 from tfp_uq.data.resizing import resize
 from tfp_uq.decisions import Decisions
+from tfp_uq.predictions import sample_rows
 from tfp_uq.report.evidence import Evidence
 from tfp_uq.report.referral_figures import normalised
 from tfp_uq.report.style import COLOURS, Plate, panels, short
@@ -105,7 +106,7 @@ def _gallery(
 def embedding(cases: Decisions, evidence: Evidence) -> Plate | None:
     if len(cases) < 10 or "epistemic" not in cases.score_names or evidence.images is None:
         return None
-    rows = np.sort(np.random.default_rng(0).permutation(len(cases))[:_EMBEDDED])
+    rows = sample_rows(len(cases), _EMBEDDED)
     pixels = np.stack(
         [resize(image, (16, 16)).ravel() for some in np.array_split(rows, 10) for image in evidence.images(some)]
     )

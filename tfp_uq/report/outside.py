@@ -15,7 +15,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.policy import Policy
 from tfp_uq.policy.fitting import check_goals, fit_policy
 from tfp_uq.policy.goals import Goals
-from tfp_uq.predictions import Predictions, patient_numbers
+from tfp_uq.predictions import Predictions, count_patients, patient_numbers
 from tfp_uq.report.evidence import Evidence
 from tfp_uq.report.folder import check_folder
 from tfp_uq.report.predictions_csv import read_predictions
@@ -103,6 +103,6 @@ def _counts(cases: Predictions) -> dict[str, Any]:
     by_class = np.bincount(cases.labels, minlength=len(cases.class_names))
     return {
         "images": len(cases),
-        "patients": int(patient_numbers(cases).max()) + 1 if "patient" in cases.columns else None,
+        "patients": count_patients(cases),
         "classes": dict(zip(cases.class_names, by_class.tolist(), strict=True)),
     }

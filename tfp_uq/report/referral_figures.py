@@ -8,35 +8,36 @@ import numpy as np
 
 from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
+from tfp_uq.evaluation.selective import RiskCoverage
 from tfp_uq.policy.wording import score_phrase
 from tfp_uq.report.style import BLUE, GREY, RED, Plate, as_percent, panels, thinned
+
+Curves = dict[str, RiskCoverage]
 
 _SLIDER_STEPS = 200
 
 
-def paper_scores(cases: Decisions) -> list[str]:
-    return [name for name in ("aleatoric", "epistemic") if name in cases.score_names]
-
-
-def ranked_scores(cases: Decisions) -> list[str]:
-    """The scores worth a curve. Deciding for the most probable class makes `decision` the baseline again."""
+def ranked_curves(cases: Decisions) -> Curves:
+    """Of the scores worth one. Deciding for the most probable class makes `decision` the baseline again."""
     is_baseline = np.array_equal(cases.prediction, cases.probabilities.argmax(axis=1))
-    return [name for name in cases.score_names if not (name == "decision" and is_baseline)]
+    names = (name for name in cases.score_names if not (name == "decision" and is_baseline))
+    return {name: evaluation.risk_coverage(cases, name) for name in names}
 
 
 def normalised(scores: np.ndarray) -> np.ndarray:
     return (scores - scores.min()) / (np.ptp(scores) or 1)
 
 
-def referral(cases: Decisions) -> Plate:
+def referral(cases: Decisions, curves: Curves) -> Plate:
     has_healthy = cases.roles.healthy is not None
     titles = {"coverage": "Share kept", "risk": "Accuracy of kept"}
     titles |= (
         {"false_negatives": "False negatives kept", "false_positives": "False positives kept"} if has_healthy else {}
     )
     figure, axes = panels(len(titles), height=2.7)
-    for name in paper_scores(cases):
-        curve = evaluation.risk_coverage(cases, name)
+    for name, curve in curves.items():
+        if name not in ("aleatoric", "epistemic"):
+            continue
         shown = thinned(len(curve.thresholds), 1000)
         for ax, (field, title) in zip(axes, titles.items(), strict=True):
             values = 1 - curve.risk if field == "risk" else getattr(curve, field)
@@ -52,10 +53,9 @@ def referral(cases: Decisions) -> Plate:
     return Plate.of("referral", figure, caption)
 
 
-def risk_coverage(cases: Decisions) -> Plate:
+def risk_coverage(cases: Decisions, curves: Curves) -> Plate:
     figure, (ax,) = panels(1, height=3.3)
-    for name in ranked_scores(cases):
-        curve = evaluation.risk_coverage(cases, name)
+    for name, curve in curves.items():
         shown = thinned(len(curve.coverage))
         look = {"color": "k", "linestyle": "--", "zorder": 3} if name == "top_probability" else {}
         ax.plot(curve.coverage[shown], curve.risk[shown], label=f"By {score_phrase(name)}", **look)
@@ -101,11 +101,10 @@ def patients(table: Any) -> Plate:
     return Plate.of("patients", figure, "One point for each patient. The dotted line is the pooled figure.")
 
 
-def slider_data(cases: Decisions, first: str | None) -> list[dict[str, Any]]:
+def slider_data(curves: Curves, first: str | None) -> list[dict[str, Any]]:
     """Each score's curve, for the page's slider."""
-    curves = []
-    for name in sorted(ranked_scores(cases), key=lambda name: name != (first or "top_probability")):
-        curve = evaluation.risk_coverage(cases, name)
+    data = []
+    for name, curve in sorted(curves.items(), key=lambda item: item[0] != (first or "top_probability")):
         shown = np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, _SLIDER_STEPS + 1)[1:] - 1e-9))
         columns = {
             "threshold": curve.thresholds,
@@ -114,5 +113,5 @@ def slider_data(cases: Decisions, first: str | None) -> list[dict[str, Any]]:
             "falseNegatives": curve.false_negatives,
             "falsePositives": curve.false_positives,
         }
-        curves.append({"name": score_phrase(name), **{key: values[shown].round(7) for key, values in columns.items()}})
-    return curves
+        data.append({"name": score_phrase(name), **{key: values[shown].round(7) for key, values in columns.items()}})
+    return data

@@ -122,22 +122,21 @@ def _classes(classes: pd.DataFrame) -> Table:
 
 
 def _referral(cases: Decisions, policy: Policy, findings: Findings) -> list[Block]:
-    used = (
-        "top_probability" if policy.score == "decision" and "decision" not in findings.selective.index else policy.score
-    )
+    curves = findings.curves
+    used = "top_probability" if policy.score == "decision" and "decision" not in curves else policy.score
     rows = [
         [
             score_phrase(name).capitalize() + (" (the policy's)" if name == used else ""),
-            f"{aurc:.4f}",
-            f"{augrc:.4f}",
+            f"{curve.aurc:.4f}",
+            f"{curve.augrc:.4f}",
         ]
-        for name, (aurc, augrc) in findings.selective.iterrows()
+        for name, curve in curves.items()
     ]
     start = 0.8 if cases.refer is None or cases.refer.all() else float(1 - cases.refer.mean())
     return [
-        Slider(referral_figures.slider_data(cases, used), start),
-        referral_figures.referral(cases),
-        referral_figures.risk_coverage(cases),
+        Slider(referral_figures.slider_data(curves, used), start),
+        referral_figures.referral(cases, curves),
+        referral_figures.risk_coverage(cases, curves),
         Table(
             ("Score", "AURC", "AUGRC"), rows, "Lower is better. One minus the top probability is the plain baseline."
         ),

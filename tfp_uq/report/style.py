@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 
 # The first six are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#444444", "#999933", "#882255")
-BLUE, RED, GREEN = COLOURS[:3]
+BLUE, RED = COLOURS[:2]
 GREY = "#888888"
 
 _SETTINGS: Any = {

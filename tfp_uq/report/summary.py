@@ -5,18 +5,15 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import listing
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import percent, promise, shortfall
-from tfp_uq.predictions import patient_numbers
+from tfp_uq.predictions import count_patients
 from tfp_uq.report.evidence import Evidence
 
 _FEW_PATIENTS = 30
-
-
-def count_patients(cases: Decisions) -> int | None:
-    return int(patient_numbers(cases.calibrated).max()) + 1 if "patient" in cases.calibrated.columns else None
 
 
 def sentences(cases: Decisions, scores: pd.DataFrame, policy: Policy, cases_are: str) -> list[str]:
@@ -26,7 +23,7 @@ def sentences(cases: Decisions, scores: pd.DataFrame, policy: Policy, cases_are:
             return "undefined"
         return f"{value:{style}}" + ("" if np.isnan(low) else f" ({low:{style}} to {high:{style}})")
 
-    patients, healthy = count_patients(cases), cases.roles.healthy
+    patients, healthy = count_patients(cases.calibrated), cases.roles.healthy
     of_patients = f" of {patients:,} patients" if patients else ""
     lines = [
         f"On {len(cases):,} {cases_are} images{of_patients}, the model is right in {figure('accuracy')} of cases, "
@@ -68,10 +65,10 @@ def warnings(cases: Decisions, scores: pd.DataFrame, policy: Policy, evidence: E
         found.append("The model may have collapsed: it is not clearly better than chance.")
     if absent := [name for at, name in enumerate(cases.class_names) if at not in present]:
         found.append(f"No case here is of class {listing(absent)}, so some figures are undefined.")
-    patients = count_patients(cases)
+    patients = count_patients(cases.calibrated)
     if patients is not None and patients < _FEW_PATIENTS:
         found.append(f"With few patients ({patients}), the intervals are rough and may be too narrow.")
-    elif patients is None and not any("split is by image" in warning for warning in evidence.warnings):
+    elif patients is None and BY_IMAGE not in evidence.warnings:
         found.append("No patients are known, so intervals and bounds take every image as independent.")
     if policy.goals is not None and policy.bound is not None:
         kind, target = policy.goals.target

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq import __version__, evaluation
+from tfp_uq.data.names import without_names
 from tfp_uq.decisions import Decisions, Roles
 from tfp_uq.policy import Policy
-from tfp_uq.predictions import Predictions, patient_numbers
+from tfp_uq.predictions import Predictions, count_patients, patient_numbers
 from tfp_uq.report import page, summary
 from tfp_uq.report.evidence import Evidence
 from tfp_uq.report.findings import Findings
@@ -100,9 +100,7 @@ def compose(
     with styled():
         content = sections(raw, cases, policy, findings, evidence)
 
-    with filling(out) as stage:
-        for plate in page.plates(content):
-            plate.save(stage / "figures")
+    with filling(out, _TITLE, sentences, warnings, content) as stage:
         cases.to_csv(stage / "predictions.csv")
         write_json(
             stage / "metrics.json",
@@ -110,7 +108,7 @@ def compose(
                 "format_version": 1,
                 "written_by": f"tfp-uq {__version__}",
                 "cases": len(cases),
-                "patients": summary.count_patients(cases),
+                "patients": count_patients(cases.calibrated),
                 "class_names": cases.class_names,
                 "summary": sentences,
                 "warnings": warnings,
@@ -123,7 +121,6 @@ def compose(
                 },
             },
         )
-        (stage / PAGE).write_text(page.render(_TITLE, sentences, warnings, content), "utf-8", "backslashreplace")
     return Report(out / PAGE, sentences, warnings, findings.scores, content)
 
 
@@ -138,8 +135,7 @@ def _anonymised(cases: Decisions, evidence: Evidence, subgroups: Sequence[str]) 
     audit = evidence.audit and evidence.audit | {
         name: [] for name in ("skipped", "copies", "leaks", "notes", "warnings")
     }
-    # The only warnings that hold identifiers list them after these words.
-    warnings = [re.sub(r" were merged: .*", " were merged.", text, flags=re.DOTALL) for text in evidence.warnings]
+    warnings = [without_names(text) for text in evidence.warnings]
     return (
         dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns)),
         dataclasses.replace(evidence, audit=audit, warnings=warnings, images=None, maps=None),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import tempfile
 from pathlib import Path
@@ -16,6 +15,7 @@ from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError
 from tfp_uq.inference.assessment import knowing_it_may_be_plain
 from tfp_uq.inference.prediction import predict
+from tfp_uq.policy.settling import is_settled
 from tfp_uq.serving.signatures import Served
 
 TOLERANCE = 1e-4
@@ -55,13 +55,7 @@ def check_export(folder: Path, served: Served) -> float:
     with knowing_it_may_be_plain():
         raw = predict(served.model, images, draws=served.draws, seed=served.seed)
     local = served.policy.apply(raw)
-
-    # A case is close to a threshold if a nudge to any logit or score changes its outcome.
-    settled = np.ones(len(files), bool)
-    for nudge in np.vstack([np.eye(raw.logits.shape[-1]), -np.eye(raw.logits.shape[-1])]) * 10 * TOLERANCE:
-        scores = {name: values + nudge.sum() for name, values in raw.scores.items()}
-        nudged = served.policy.apply(dataclasses.replace(raw, logits=raw.logits + nudge, scores=scores))
-        settled &= (nudged.prediction == local.prediction) & (nudged.refer == local.refer)
+    settled = is_settled(served.policy, raw, 10 * TOLERANCE, 10 * TOLERANCE)
 
     loaded, largest = tf.saved_model.load(str(folder)), 0.0
     for name, request in (("serving_default", {"image_bytes": files}), ("pixels", {"pixels": images})):

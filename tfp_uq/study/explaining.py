@@ -43,12 +43,9 @@ def write_explanations(study: Study, found: Unlabelled, out: Path, limit: int = 
             "Slides": [*_slides(cases)],
             "Images": [*_overlays(study, found, cases, chosen, layer)],
         }
-    with filling(out) as stage:
-        for plate in page.plates(sections):
-            plate.save(stage / "figures")
+    unreadable = [f"{found.table.file[row]} {reason}." for row, reason in found.unreadable.items()]
+    with filling(out, _TITLE, summary, unreadable, sections) as stage:
         cases.to_csv(stage / "predictions.csv")
-        unreadable = [f"{found.table.file[row]} {reason}." for row, reason in found.unreadable.items()]
-        (stage / PAGE).write_text(page.render(_TITLE, summary, unreadable, sections), "utf-8", "backslashreplace")
     return f"{summary[0]} Slide maps: {len(sections['Slides'])}.\nExplanations: {out / PAGE}"
 
 

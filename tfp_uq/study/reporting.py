@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfp_uq.data.arrays import read_npz
+from tfp_uq.data.audit import OF_SPLITS
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.errors import InputError
@@ -40,12 +41,15 @@ def report_test_part(
 
 def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool) -> Report:
     from tfp_uq.inference.assessment import knowing_it_may_be_plain
+    from tfp_uq.inference.prediction import predict
     from tfp_uq.inference.probes import shifted_predictions
 
     check_folder(out, FILES)
     subgroup_columns(list(cases.table), subgroups)
     with knowing_it_may_be_plain():
-        predictions, shifts = study.predict(cases), shifted_predictions(study.predict, cases)
+        predictions = study.predict(cases)
+        # Not `study.predict`, which would apply the intensity rule to these pixels a second time.
+        shifts = shifted_predictions(lambda x: predict(study.model, x, draws=study.draws, seed=study.seed), cases)
     evidence = _evidence(study, cases.images)
     evidence = dataclasses.replace(
         evidence,
@@ -55,7 +59,7 @@ def report_outside_set(study: Study, cases: Cases, out: Path, subgroups: Sequenc
             "outside set": cases._counts(),
         },
         audit=dataclasses.asdict(cases.audit),
-        warnings=_overlap(study, cases) + [text for text in cases.audit.warnings if "split" not in text],
+        warnings=_overlap(study, cases) + [text for text in cases.audit.warnings if not text.startswith(OF_SPLITS)],
         shifts=shifts,
     )
     return compose(predictions, study.policy.apply(predictions), study.policy, evidence, out, subgroups, anonymous)

@@ -125,13 +125,15 @@ class Study:
         """`policy.apply(predict(images))`."""
         return self.policy.apply(self.predict(images))
 
-    def _predict_files(self, found: Unlabelled) -> Predictions | None:
+    def _predict_files(self, found: Unlabelled, draws: int | None = None) -> Predictions | None:
         """Of the files that can be read, if any."""
         from tfp_uq.inference.prediction import NoImages, chunk_length, predict_chunks, prefetched
 
         chunks = prefetched(found.chunks(self.preprocessing, chunk_length(self.preprocessing.size)))
         try:
-            predictions = predict_chunks(self.model, chunks, len(found.table), self.draws, self.seed, self.class_names)
+            predictions = predict_chunks(
+                self.model, chunks, len(found.table), draws or self.draws, self.seed, self.class_names
+            )
         except NoImages:
             return None
         return predictions.with_columns(**{name: column.to_numpy() for name, column in found.readable.items()})

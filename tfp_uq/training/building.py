@@ -13,6 +13,7 @@ import keras
 
 from tfp_uq import models
 from tfp_uq.errors import InputError, listing
+from tfp_uq.inference.sampler import two_or_more_classes
 from tfp_uq.models.cnn import MODIFIED
 from tfp_uq.models.conversion import as_plain
 from tfp_uq.models.transfer import feature_head
@@ -100,6 +101,4 @@ def _converted(recipe: Recipe, input_shape: Sequence[int], num_classes: int, exa
         raise InputError(f"{recipe.model} has {gives} outputs, but the data has {num_classes} classes.")
     pixels = keras.Input(tuple(input_shape), name="pixels")
     logits = model(keras.ops.mean(pixels, axis=-1, keepdims=True) if takes[-1] == 1 else pixels)
-    return keras.Model(
-        pixels, keras.ops.concatenate([logits * 0, logits], axis=-1) if gives == 1 else logits, name="converted"
-    )
+    return keras.Model(pixels, two_or_more_classes(logits), name="converted")

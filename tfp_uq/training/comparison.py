@@ -68,7 +68,7 @@ def compare(
     for recipe in recipes.values():  # a misspelt last model should not cost the hours before it
         check_options(recipe)
         if recipe.is_backbone:
-            load_trunk(recipe, cases)
+            load_trunk(recipe, cases.input_shape)
 
     test = splits[0].test
     in_turn = np.lexsort((test.labels, test.table.groupby("label").cumcount()))  # each class's first, then second
@@ -135,7 +135,7 @@ def _cross_validate(
             if recipe.is_frozen and rule not in features:
                 cache = work / f"features {rule.intensity}.npz"
                 features[rule] = FrozenFeatures(
-                    load_trunk(recipe, cases), dataclasses.replace(cases, preprocessing=rule), cache
+                    load_trunk(recipe, cases.input_shape), dataclasses.replace(cases, preprocessing=rule), cache
                 )
             frozen = features.get(rule)
             trained = train_model(recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen)

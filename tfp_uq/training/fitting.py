@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -28,8 +28,8 @@ class Trained:
     progress: Progress  # of an ensemble, its first member's
 
 
-def load_trunk(recipe: Recipe, cases: Cases) -> keras.Model:
-    trunk = pretrained_trunk(cases.input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
+def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
+    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
     trunk.trainable = False
     return trunk
 

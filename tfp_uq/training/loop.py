@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_uq.callbacks import PosteriorTrace, UncertaintyMetrics
-from tfp_uq.data.batches import make_batches
+from tfp_uq.data.batches import make_batches, steps_per_epoch
 from tfp_uq.errors import Diverged
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.randomness import find_layers
@@ -87,7 +86,7 @@ def fit(
         )
         return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
 
-    steps = math.ceil(len(examples.labels) / (math.ceil(schedule.batch_size / devices.replicas) * devices.replicas))
+    steps = steps_per_epoch(len(examples.labels), schedule.batch_size, devices.replicas)
     keras.utils.set_random_seed(seed)
     with devices.strategy.scope(), _dtype_policy(recipe.precision):
         model = build()

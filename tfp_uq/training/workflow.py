@@ -111,7 +111,7 @@ def make_plan(
         subgroup_rows(split.test.table[column].to_numpy(), column)
     check_options(recipe)
     try:
-        trunk = load_trunk(recipe, split.train) if recipe.is_frozen else None
+        trunk = load_trunk(recipe, split.train.input_shape) if recipe.is_frozen else None
     except BackboneUnavailable as error:
         if model:
             raise

@@ -16,9 +16,9 @@ from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.prediction import as_model_input
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.models.transfer import joined, pretrained_trunk
+from tfp_uq.models.transfer import joined
 from tfp_uq.training.building import build, check_options
-from tfp_uq.training.fitting import standardised_head
+from tfp_uq.training.fitting import load_trunk, standardised_head
 from tfp_uq.training.recipes import Recipe
 from tfp_uq.tuning.space import recipe_for
 
@@ -37,16 +37,13 @@ class HyperModel(keras_tuner.HyperModel):
         super().__init__()
         self._base, self._classes, self._examples = Recipe(model, **fixed), num_classes, num_examples
         check_options(self._base)
-        self._trunk = pretrained_trunk(input_shape, model, self._base.weights) if self._base.is_frozen else None
+        self._trunk = load_trunk(self._base, input_shape) if self._base.is_frozen else None
         self._shape = input_shape if self._trunk is None else self._trunk.output_shape[1:]
         self._features: dict[int, tuple[Any, np.ndarray]] = {}
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         model = build(recipe_for(hp, self._base, self._examples), self._shape, self._classes, self._examples)
-        if self._trunk is None:
-            return model
-        self._trunk.trainable = False
-        return joined(self._trunk, model)
+        return model if self._trunk is None else joined(self._trunk, model)
 
     def fit(
         self,

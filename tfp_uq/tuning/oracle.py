@@ -18,6 +18,7 @@ from tfp_uq.storage import write_json
 
 DIRECTIONS = {"nll": "min", "accuracy": "max", "auc": "max", "augrc": "min"}
 GAUSSIAN_PROCESS = "Gaussian process"
+KEPT = "kept"  # the objective at the epoch that training would keep, which need not be its best
 _CANDIDATES = 2000
 
 
@@ -90,6 +91,11 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         mean, stddev = process.predict(candidates, return_std=True)
         proposals = (self._vector_to_values(candidates[at].tolist()) for at in np.argsort(mean - self.beta * stddev))
         return next((values for values in proposals if not self._duplicate(values)), None)
+
+    def score_trial(self, trial: Trial) -> None:
+        super().score_trial(trial)
+        if trial.metrics.exists(KEPT):
+            trial.score = float(trial.metrics.get_history(KEPT)[-1].mean())
 
     @keras_tuner.synchronized
     def create_trial(self, tuner_id: str) -> Trial:

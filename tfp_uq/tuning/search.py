@@ -27,10 +27,10 @@ from tfp_uq.study import Study
 from tfp_uq.study.saving import unfinished_work
 from tfp_uq.training.devices import Devices, visible_devices
 from tfp_uq.training.fitting import prepare
-from tfp_uq.training.loop import fit
+from tfp_uq.training.loop import Progress, fit
 from tfp_uq.training.workflow import Plan, finish, make_plan
 from tfp_uq.tuning import cluster
-from tfp_uq.tuning.oracle import DIRECTIONS, Oracle
+from tfp_uq.tuning.oracle import DIRECTIONS, KEPT, Oracle
 from tfp_uq.tuning.space import recipe_for
 
 _DEFAULT_TRIALS = 20
@@ -124,7 +124,8 @@ def _run_trial(oracle: Any, trial: Trial, plan: Plan, devices: Devices, frozen: 
     def gives_up(history: list[dict[str, float]]) -> bool:
         if not math.isfinite(history[-1][name]):
             raise InputError(f"{name} is undefined on the validation cases.")
-        oracle.update_trial(trial.trial_id, {name: history[-1][name]}, step=len(history))
+        kept = history[Progress(history).best_epoch - 1]
+        oracle.update_trial(trial.trial_id, {name: history[-1][name], KEPT: kept[name]}, step=len(history))
         return is_hopeless([sign * logs[name] for logs in history], curves, recipe.epochs or 1)
 
     fit(*prepare(recipe, train, validation, frozen), None, devices, recipe.seed, gives_up)
