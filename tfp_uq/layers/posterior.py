@@ -63,12 +63,11 @@ class GaussianPosterior(RandomSource):
         seed = training_seed(self.seed_generator) if seed is None else seed
         noise = keras.random.normal(self.centre.shape, dtype="float32", seed=seed)
         scaled_rho = self.rho_scale * self.rho
-        stddev = ops.softplus(scaled_rho)
-        perturbation = stddev * noise
+        # Far below zero softplus underflows, and its logarithm is its argument. ReLU's gradient is the cheapest clip.
+        shortfall = ops.relu(_SOFTPLUS_IS_EXP_BELOW - scaled_rho)
+        stddev = ops.softplus(scaled_rho + shortfall)
+        perturbation, log_stddev = stddev * noise, ops.log(stddev) - shortfall
 
-        # Far below zero softplus underflows, and its logarithm is its argument.
-        floor = math.exp(_SOFTPLUS_IS_EXP_BELOW)
-        log_stddev = ops.log(ops.maximum(stddev, floor)) - ops.relu(_SOFTPLUS_IS_EXP_BELOW - scaled_rho)
         count = math.prod(self.centre.shape)
         # The mixture's estimate is log q(w) - log p(w) at the draw, whose two noises largely cancel.
         squared_noise = ops.sum(ops.square(noise)) if isinstance(self.prior, ScaleMixturePrior) else count
