@@ -5,7 +5,12 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
+
+Task = Callable[[], object]
 
 
 def processor() -> str:
@@ -13,6 +18,27 @@ def processor() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
     return f"{name}, {os.cpu_count()} logical cores"
+
+
+def race(title: str, tasks: dict[str, Task], rounds: int) -> dict[str, float]:
+    """Each task's median seconds over interleaved rounds, after a warm-up. One that returns a float timed itself."""
+    seconds = np.empty((rounds + 1, len(tasks)))
+    for times in seconds:
+        for at, task in enumerate(tasks.values()):
+            time.sleep(0.03)  # lets the last task's threads stop spinning
+            started = time.perf_counter()
+            own = task()
+            times[at] = own if type(own) is float else time.perf_counter() - started
+    print(f"\n{title}: median ms (quartiles), and the same of its ratio to the first in each round")
+    for name, times in zip(tasks, seconds[1:].T, strict=True):
+        milliseconds, ratio = (
+            np.quantile(values, [0.5, 0.25, 0.75]) for values in (1000 * times, times / seconds[1:, 0])
+        )
+        print(
+            "  {:<16}{:9.1f} ({:.1f} to {:.1f})  {:.2f} ({:.2f} to {:.2f})".format(name, *milliseconds, *ratio),
+            flush=True,
+        )
+    return dict(zip(tasks, np.median(seconds[1:], axis=0).tolist(), strict=True))
 
 
 def command(*arguments: object) -> tuple[float, float]:

@@ -21,16 +21,19 @@ from tfp_uq.tuning.search import run_trials
 from tfp_uq.tuning.space import recipe_for
 
 WORKER = """
-import json, sys, time, keras, numpy as np, tfp_uq as uq
+import json, numpy as np, tfp_uq as uq
 from tfp_uq.training.devices import visible_devices
-visible_devices()
+devices, seconds = visible_devices(), {}
 rng = np.random.default_rng(0)
-cases = uq.data.load(rng.integers(0, 256, (1280, 50, 50, 3), np.uint8), np.arange(1280) % 2)
+cases = uq.data.load(rng.integers(0, 256, (2048, 50, 50, 3), np.uint8), np.arange(2048) % 2)
 from tfp_uq.training.fitting import prepare
 from tfp_uq.training.loop import fit
 from tfp_uq.training.recipes import Recipe
-_, progress = fit(*prepare(Recipe("bayesian-cnn", epochs=3), cases, cases[:8], None), None, visible_devices(), 0)
-print(json.dumps([logs["seconds"] for logs in progress.history[1:]]))
+for size in (128, 512):
+    recipe = Recipe("bayesian-cnn", epochs=3, batch_size=size)
+    _, progress = fit(*prepare(recipe, cases, cases[:8], None), None, devices, 0)
+    seconds[size] = np.mean([logs["seconds"] for logs in progress.history[1:]] or [0])
+print(json.dumps(seconds))
 """
 
 
@@ -88,11 +91,10 @@ def workers() -> None:
                 subprocess.Popen(pinned, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
             )
         printed = [process.communicate()[0] for process in processes]
-        seconds.append(np.mean(json.loads(printed[0])))
-    print(
-        f"An epoch takes {seconds[0]:.1f} s on one one-core worker and {seconds[1]:.1f} s on two: "
-        f"{seconds[0] / seconds[1]:.2f} times faster"
-    )
+        seconds.append(json.loads(printed[0]))
+    for size in seconds[0]:
+        one, two = (found[size] for found in seconds)
+        print(f"Batch {size}: an epoch takes {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f} times")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ PATH is a Python with torch and bayesian-torch; without it that peer is left out
 
 import argparse
 import io
+import itertools
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -18,35 +18,14 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 import tf_keras
-from measuring import processor
+from measuring import Task, processor, race
 from PIL import Image
+from profiling import profile
 
 import tfp_uq as uq
 from tfp_uq.inference.sampler import Sampler
 
-Task = Callable[[], object]
 DRAWS = 30
-
-
-def race(title: str, tasks: dict[str, Task], rounds: int, warm_up: int = 1) -> dict[str, float]:
-    """Each task's median seconds. A task that returns a float has timed itself."""
-    seconds = {name: [] for name in tasks}
-    for _ in range(rounds + warm_up):
-        for name, task in tasks.items():
-            time.sleep(0.03)  # lets the last task's threads stop spinning
-            started = time.perf_counter()
-            own = task()
-            seconds[name].append(own if type(own) is float else time.perf_counter() - started)
-    print(f"\n{title}: median ms (quartiles), and its ratio to the first")
-    medians = {name: float(np.median(times[warm_up:])) for name, times in seconds.items()}
-    for name, times in seconds.items():
-        low, high = 1000 * np.quantile(times[warm_up:], [0.25, 0.75])
-        print(
-            f"  {name:<16}{1000 * medians[name]:9.1f} ({low:.1f} to {high:.1f})  "
-            f"{medians[name] / next(iter(medians.values())):.2f}",
-            flush=True,
-        )
-    return medians
 
 
 def tfp_tasks(images: np.ndarray, labels: np.ndarray) -> dict[str, Task]:
@@ -99,35 +78,26 @@ def training_step(images: np.ndarray, labels: np.ndarray, **options: object) -> 
 
 def error_of_draws(model: keras.Model, images: np.ndarray) -> float:
     """Prints the errors by number of draws. Returns how many independent draws equal 30 mirrored ones."""
-    everything = uq.predict(model, images, draws=1200)
-    pairs, rng = everything.logits.reshape(600, 2, len(images), -1), np.random.default_rng(0)
-    scale = {"probabilities": 1, "aleatoric": everything.aleatoric.mean(), "epistemic": everything.epistemic.mean()}
-    print("\nRoot-mean-square error against 1,200 draws: of the probability, and of each uncertainty over its mean")
+    truth, rng = uq.predict(model, images, draws=1200), np.random.default_rng(0)
+    pairs = truth.logits.reshape(600, 2, len(images), -1)
+
+    def mirrored(draws: int) -> np.ndarray:
+        return pairs[rng.integers(600, size=draws // 2)].reshape(draws, len(images), -1)
+
+    def independent(draws: int) -> np.ndarray:
+        return pairs[rng.integers(600, size=draws), rng.integers(2, size=draws)]
+
+    print("\nAgainst 1,200 draws: the probability's RMS error; the median relative error of aleatoric and epistemic")
     errors = {}
-    for draws in (4, 10, 20, 30, 60):
-        for kind in ("mirrored", "independent"):
-            samples = (
-                pairs[rng.integers(600, size=draws // 2)].reshape(draws, len(images), -1)
-                if kind == "mirrored"
-                else pairs[rng.integers(600, size=draws), rng.integers(2, size=draws)]
-                for _ in range(300)
-            )
-            trials = [uq.Predictions(sample) for sample in samples]
-            errors[draws, kind] = [
-                np.sqrt(
-                    np.mean(
-                        [
-                            (getattr(trial, name) - truth) ** 2
-                            for truth in [getattr(everything, name)]
-                            for trial in trials
-                        ]
-                    )
-                )
-                / size
-                for name, size in scale.items()
-            ]
-            print("  {:>3} {:<12}{:.4f}  {:6.1%}  {:6.1%}".format(draws, kind, *errors[draws, kind]), flush=True)
-    return DRAWS * (errors[DRAWS, "independent"][0] / errors[DRAWS, "mirrored"][0]) ** 2
+    for draws, sample in itertools.product((4, 10, 20, 30, 60), (mirrored, independent)):
+        trials = [uq.Predictions(sample(draws)) for _ in range(300)]
+        errors[draws, sample] = np.sqrt(np.mean([(trial.probabilities - truth.probabilities) ** 2 for trial in trials]))
+        aleatoric, epistemic = (
+            np.median([abs(trial.score(name) / truth.score(name) - 1) for trial in trials])
+            for name in ("aleatoric", "epistemic")
+        )
+        print(f"  {draws:>3} {sample.__name__:<12}{errors[draws, sample]:.4f}  {aleatoric:6.1%}  {epistemic:6.1%}")
+    return DRAWS * (errors[DRAWS, independent] / errors[DRAWS, mirrored]) ** 2
 
 
 def against_one_pass(name: str, model: keras.Model, count: int) -> None:
@@ -136,21 +106,26 @@ def against_one_pass(name: str, model: keras.Model, count: int) -> None:
     race(
         f"{name}, {count} images",
         {"one pass": lambda: one_pass(images).numpy(), "30 draws": lambda: uq.predict(model, images)},
-        5,
+        9,
     )
 
 
 def from_files(study: uq.Study, folder: Path, count: int) -> None:
-    files = sorted(folder.rglob("*.png"))
-    files = files[:: max(len(files) // count, 1)][:count]
-    images = np.stack([study.preprocessing.read(file) for file in files])
+    """In turns of 2,000 files, so that a drift in the machine's speed meets both alike."""
+    files = list(itertools.islice(itertools.cycle(sorted(folder.rglob("*.png"))), count))
+    turns = iter([files[:16], *(files[at : at + 2000] for at in range(0, count, 2000))])
+    images = np.stack([study.preprocessing.read(file) for file in files[:256]])
 
-    def in_memory() -> object:
-        return uq.predict(study.model, images, draws=study.draws, seed=study.seed)
+    def per_image(predict: Task) -> float:
+        started = time.perf_counter()
+        done = len(predict())
+        return (time.perf_counter() - started) / done
 
-    study.predict(files[:16])
-    tasks = {"from memory": in_memory, "from files": lambda: study.predict(files)}
-    race(f"predict over {len(files):,} images", tasks, 1, warm_up=0)
+    tasks = {
+        "from files": lambda: per_image(lambda: study.predict(next(turns))),
+        "from memory": lambda: per_image(lambda: uq.predict(study.model, images, draws=study.draws, seed=study.seed)),
+    }
+    race(f"predict over {count:,} files, for each image", tasks, -(-count // 2000))
 
 
 def main() -> None:
@@ -185,10 +160,12 @@ def main() -> None:
     batch = race(
         "30 draws, 128 images",
         {"uq.predict": lambda: uq.predict(model, images)} | others("batch") | {"twin, one pass": lambda: twin(images)},
-        3,
+        5,
     )
     steps = {"ours": training_step(images, labels), "twin": training_step(images, labels, deterministic=True)}
-    race("Training step, batch 128", steps | others("step"), 15)
+    race("Training step, batch 128", steps | others("step"), 30)
+    profile("30 draws, 128 images", lambda: uq.predict(model, images))
+    profile("Our training step", steps["ours"], 5)
 
     worth = error_of_draws(model, images[:32])
     faster_peer = min(batch[name] for name in peers)

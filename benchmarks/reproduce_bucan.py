@@ -1,0 +1,65 @@
+"""BUCAN (Sagar, 2025) and its ablations, beside our default model.
+
+    python benchmarks/reproduce_bucan.py APTOS_OR_KVASIR_OR_ISIC_FOLDER [--paper-settings]
+
+By default: one of five folds, 64 pixels, a quarter of the width and 15 epochs. A killed run resumes.
+"""
+
+import dataclasses
+
+import numpy as np
+from reproducing import cells, formatted, make_parser, print_table, run, without_calibration
+
+import tfp_uq as uq
+from tfp_uq.training.comparison import make_folds
+from tfp_uq.training.recipes import Recipe, best_model
+
+METRICS = ("accuracy", "auc", "f1", "mcc")
+ABLATIONS = {
+    "BUCAN": {},
+    "A convolution for Swirl": {"swirl": "convolution"},
+    "Spatial attention for Swirl": {"swirl": "spatial"},
+    "A convolution for Feedback": {"feedback": "convolution"},
+    "Channel attention for Feedback": {"feedback": "channel"},
+    "A plain dense head": {"deterministic": True},
+    "Cross-entropy for the ELBO": {"beta": 0},
+}
+
+
+def pooled(folds: list[uq.Predictions]) -> uq.Predictions:
+    columns = {name: np.concatenate([fold.columns[name] for fold in folds]) for name in folds[0].columns}
+    return uq.Predictions(np.concatenate([fold.logits for fold in folds], axis=1), folds[0].class_names, columns)
+
+
+def main() -> None:
+    parser = make_parser(__doc__, "bucan-paper")
+    parser.add_argument("--paper-settings", action="store_true", help="five folds, 224 pixels, full width, 100 epochs")
+    given = parser.parse_args()
+    if given.paper_settings:
+        size, folds, bucan = 224, 5, Recipe("bucan", epochs=100, batch_size=4, learning_rate=1e-4)
+    else:
+        size, folds, bucan = 64, 1, Recipe("bucan", epochs=15, options={"width": 0.25})
+    bucan = dataclasses.replace(bucan, epochs=given.epochs or bucan.epochs, precision=given.precision)
+    sheet = given.data / "train.csv"  # APTOS's; the other two are class folders
+    cases = uq.data.load(given.data, sheet if sheet.exists() else None, size=size, augment="flips")
+    splits = [without_calibration(split) for split in make_folds(cases, 5, seed=0)[:folds]]
+
+    recipes = {name: dataclasses.replace(bucan, options=bucan.options | changed) for name, changed in ABLATIONS.items()}
+    default = best_model((size, size), len(splits[0].train))[0]
+    recipes[f"Our default, {default}"] = Recipe(default, epochs=given.epochs)
+    tested = {}
+    for name, recipe in recipes.items():
+        folder = given.out / name.lower().replace(",", "").replace(" ", "-")
+        runs = [run(folder / f"fold-{at + 1}", split, recipe) for at, split in enumerate(splits)]
+        tested[name] = (pooled([found.test for found in runs]), runs[0].parameters)
+
+    print(*(f"{name}: {part}" for name, part in splits[0]._asdict().items() if len(part)), sep="\n")
+    rows = []
+    for name, (test, parameters) in tested.items():
+        difference = formatted(uq.evaluation.paired_bootstrap(test, tested["BUCAN"][0]), ["auc"], "+.3f")
+        rows.append([name, f"{parameters:,}", *cells(test, METRICS), *([""] if name == "BUCAN" else difference)])
+    print_table(("Model", "Parameters", "Accuracy", "ROC-AUC", "Macro F1", "MCC", "ROC-AUC minus BUCAN's"), rows)
+
+
+if __name__ == "__main__":
+    main()

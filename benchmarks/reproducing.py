@@ -1,0 +1,120 @@
+"""What the reproductions share: runs that resume, and tables of them."""
+
+import argparse
+import dataclasses
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+import tfp_uq as uq
+from tfp_uq.inference.assessment import knowing_it_may_be_plain
+from tfp_uq.inference.frozen import FrozenFeatures
+from tfp_uq.predictions import sample_rows
+from tfp_uq.storage import plain, staged
+from tfp_uq.study.format import packed, unpacked
+from tfp_uq.study.saving import data_fingerprint
+from tfp_uq.training.devices import visible_devices
+from tfp_uq.training.fitting import load_trunk, prepare
+from tfp_uq.training.loop import fit
+from tfp_uq.training.recipes import PRECISIONS, Recipe
+
+Results = uq.Predictions | uq.Decisions
+_SAMPLE = 1000  # of the training part, and of the validation part after each epoch
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Uncalibrated predictions, which decide for the most probable class as the papers do."""
+
+    train: uq.Predictions
+    validation: uq.Predictions
+    test: uq.Predictions
+    history: list[dict[str, float]]
+    parameters: int
+    seconds: float
+
+
+def make_parser(description: str, out: str) -> argparse.ArgumentParser:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tfp_uq").setLevel(logging.INFO)
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs", out), help="where finished runs are kept")
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="of the networks' training")
+    parser.add_argument("--epochs", type=int, help="instead of each run's own")
+    return parser
+
+
+def without_calibration(split: uq.data.Split, joins: str = "train") -> uq.data.Split:
+    """The papers certify nothing, so the calibration cases can serve another part."""
+    part = getattr(split, joins)
+    joined = dataclasses.replace(part, table=pd.concat([part.table, split.calibration.table]))
+    return split._replace(**{joins: joined}, calibration=split.calibration[:0])
+
+
+def run(folder: Path, split: uq.data.Split, recipe: Recipe, build: Callable[[], keras.Model] | None = None) -> Run:
+    """Trained as `train` does it, or read back if that was done. `build` replaces the recipe's network."""
+    settings = [dataclasses.asdict(recipe), data_fingerprint(*split), split.train.augment, split.train.input_shape]
+    result = folder / "result.npz"
+    if not _holds(folder, json.dumps(plain(settings))) or not result.exists():
+        logging.getLogger("tfp_uq").info(f"Training {folder.name}")
+        arrays = _train(folder / "work", split, recipe, build)
+        with staged(result) as partial:
+            np.savez(partial, **arrays)
+        shutil.rmtree(folder / "work")
+    with np.load(result) as stored:
+        parts = (unpacked(part, stored, split.train.class_names) for part in ("train", "validation", "test"))
+        return Run(*parts, **json.loads(str(stored["notes"])))
+
+
+def _holds(folder: Path, settings: str) -> bool:
+    """Whether the folder was begun with these settings. Other settings are refused, not overwritten."""
+    record = folder / "settings.json"
+    if record.exists() and record.read_text() != settings:
+        raise SystemExit(f"{folder} was run with other settings or data. Give another --out.")
+    begun = record.exists()
+    with staged(record) as partial:
+        partial.write_text(settings)
+    return begun
+
+
+def _train(
+    work: Path, split: uq.data.Split, recipe: Recipe, build: Callable[[], keras.Model] | None
+) -> dict[str, np.ndarray]:
+    started, frozen = time.monotonic(), None
+    if recipe.is_frozen:
+        whole = dataclasses.replace(split.train, table=pd.concat([part.table for part in split]))
+        frozen = FrozenFeatures(load_trunk(recipe, whole.input_shape), whole, work / "features.npz")
+    train, watched = (part[sample_rows(len(part), _SAMPLE)] for part in (split.train, split.validation))
+    own_build, _, examples = prepare(recipe, split.train, watched, frozen)
+    model, progress = fit(build or own_build, recipe, examples, work / "checkpoint.npz", visible_devices(), recipe.seed)
+    arrays = {}
+    for name, cases in {"train": train, "validation": watched, "test": split.test}.items():
+        with knowing_it_may_be_plain():
+            found = uq.predict(model, cases if frozen is None else frozen.of(cases), draws=recipe.draws)
+        arrays |= packed(name, found.with_columns(**cases._columns()))
+    parameters = model.count_params() + (0 if frozen is None else frozen.trunk.count_params())
+    notes = {"history": progress.history, "parameters": parameters, "seconds": time.monotonic() - started}
+    return arrays | {"notes": np.array(json.dumps(notes))}
+
+
+def cells(results: Results, metrics: Sequence[str], digits: int = 3) -> list[str]:
+    return formatted(uq.evaluation.intervals(results), metrics, f".{digits}f")
+
+
+def formatted(intervals: pd.DataFrame, metrics: Sequence[str], style: str) -> list[str]:
+    rows = intervals.loc[list(metrics)].itertuples()
+    return [f"{row.value:{style}} ({row.low:{style}} to {row.high:{style}})" for row in rows]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
