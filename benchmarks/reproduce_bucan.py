@@ -42,7 +42,9 @@ def main() -> None:
     bucan = dataclasses.replace(bucan, epochs=given.epochs or bucan.epochs, precision=given.precision)
     sheet = given.data / "train.csv"  # APTOS's; the other two are class folders
     cases = uq.data.load(given.data, sheet if sheet.exists() else None, size=size, augment="flips")
-    splits = [without_calibration(split) for split in make_folds(cases, 5, seed=0)[:folds]]
+    splits = make_folds(cases, 5, seed=0)[:folds]  # those of `compare`
+    if given.paper_settings:
+        splits = list(map(without_calibration, splits))
 
     recipes = {name: dataclasses.replace(bucan, options=bucan.options | changed) for name, changed in ABLATIONS.items()}
     default = best_model((size, size), len(splits[0].train))[0]

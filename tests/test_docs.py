@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import ROOT, save, write_patients
 from tfp_uq.cli.parser import make_parser
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "saved_models" / "idc" / "MODEL_CARD.md"]
 
 
 @pytest.fixture
@@ -17,6 +17,7 @@ def workplace(tmp_path, monkeypatch):
     write_patients(tmp_path / "images", patients=10, each=4)
     for name in ("plane1.png", "plane2.png"):
         save(tmp_path / name)
+    (tmp_path / "saved_models").symlink_to(ROOT / "saved_models")
     return tmp_path
 
 
@@ -29,6 +30,12 @@ def test_examples_run_commands_parse_and_links_lead_somewhere(page, workplace):
         assert make_parser().parse_args(shlex.split(command, comments=True)).command
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_reference_is_that_of_the_source():
+    for name, text in runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run docs/make_reference.py"
+        assert sys.prefix not in text
 
 
 @pytest.mark.slow
