@@ -122,9 +122,9 @@ def test_an_outside_sets_changed_images_get_the_intensity_rule_once(tmp_path):
 
 
 @pytest.mark.parametrize("score", ["decision", "epistemic"])
-def test_stopping_early_changes_no_decision(score, study, tmp_path, cli):
-    copy = shutil.copytree(study, tmp_path / "study", ignore=shutil.ignore_patterns("report"))
-    uq.Study.load(copy).set_policy(keep=0.5, score=score)
+def test_stopping_early_changes_no_decision(score, tmp_path, cli):
+    copy = shutil.copytree(FIXTURE_STUDY, tmp_path / "study")
+    uq.Study.load(copy).set_policy(keep=0.8, score=score)
     folder = write_patients(tmp_path / "new", patients=8, seed=3)
     (folder / "p3-00" / "lesion" / "cut.png").write_bytes(b"\x89PNG")
     for name, options in (("all.csv", []), ("early.csv", ["--stop-early"])):
@@ -135,7 +135,7 @@ def test_stopping_early_changes_no_decision(score, study, tmp_path, cli):
     stopped = (early.epistemic == "") & (full.epistemic != "")
     assert 0 < stopped.sum() < 64 if score == "decision" else not stopped.any()
     finished = early.epistemic != ""
-    np.testing.assert_allclose(early.p_lesion[finished].astype(float), full.p_lesion[finished].astype(float), atol=1e-5)
+    np.testing.assert_allclose(early.p_1[finished].astype(float), full.p_1[finished].astype(float), atol=1e-5)
 
 
 def test_explain_draws_overlays_and_slides(study, tmp_path, cli):

@@ -39,6 +39,7 @@ class Graph:
     Attributes:
         trunk: The steps that nothing random reaches, which all draws share.
         tail: The others.
+        draws_maps: Whether the tail computes feature maps. If not, more draws cost almost nothing.
         features: The input of the last dense layer, or else the output.
     """
 
@@ -60,6 +61,8 @@ class Graph:
                 self.tail.append(step)
             else:
                 self.trunk.append(step)
+        shapes = [value.shape for step in self.tail for value in step.outputs]
+        self.draws_maps = any(shape is None or len(shape) > 2 for shape in shapes)
         dense = [step for step in self.steps if isinstance(step.operation, keras.layers.Dense | AffineLayer)]
         self.features = dense[-1].inputs[0] if dense else self.output
 

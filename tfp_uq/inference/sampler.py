@@ -114,7 +114,7 @@ class Sampler:
 
     def _chunk_size(self, shape: tuple[int, ...]) -> int:
         # A trunk runs once, one layer at a time, and gains more from large batches than from the cache.
-        draws_maps = any(len(value.shape or shape) > 2 for step in self.graph.tail for value in step.outputs)
+        draws_maps = self.graph.draws_maps
         room = _PIXELS_IN_CACHE * (64 if _has_gpu() else 1 if draws_maps else 4)
         return max(room // (math.prod(shape[:-1]) if len(shape) == 3 else 100), 4 if draws_maps else 8)
 

@@ -53,13 +53,16 @@ def predict_to_csv(study: Study, found: Unlabelled, out: Path, stop_early: bool 
 
 def _stopping_early(study: Study, found: Unlabelled) -> tuple[Predictions | None, np.ndarray | bool]:
     """A few draws for all, and the rest only where they could change the decision. Also which cases stopped."""
-    draws = len(study.predictions("validation").logits)
-    if draws <= FIRST_DRAWS or study._record["recipe"]["posterior"] == "ensemble":
+    from tfp_uq.inference.graph import Graph
+
+    is_ensemble = study._record["recipe"]["posterior"] == "ensemble"
+    if study.draws <= FIRST_DRAWS or is_ensemble or not Graph(study.model).draws_maps:
+        log.info("--stop-early would save nothing with this model, so all its draws are used.")
         return study._predict_files(found), False
     first = study._predict_files(found, FIRST_DRAWS)
     if first is None:
         return None, False
-    first = dataclasses.replace(first, logits=first.logits[np.arange(draws) % len(first.logits)])
+    first = dataclasses.replace(first, logits=first.logits[np.arange(study.draws) % FIRST_DRAWS])
     stopped, logits = can_stop(study.policy, first), first.logits.copy()
     if not stopped.all():
         unsettled = found.subset(~stopped)
