@@ -131,6 +131,10 @@ def test_batches_reshuffle_and_only_training_images_are_augmented():
     assert 0.1 < np.abs(stained.mean((1, 2)) - split.test.images().mean((1, 2))).mean() < 20
 
 
+def test_batches_start_no_tuning_thread_for_an_epoch_to_wait_on():
+    assert load(lesions(8)[:2]).batches(4).options().autotune.enabled is False
+
+
 TRUTH = {"007.png": "bénin", "7.png": "malin", "sub/x y.jpg": "malin"}
 SHEETS = {
     "plain": "file,label\n007.png,bénin\n7.png,malin\nsub/x y.jpg,malin\n",

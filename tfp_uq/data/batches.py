@@ -56,7 +56,10 @@ def make_batches(
 
     # Not `from_generator`, which retunes the C allocator of the whole process and slows every later step.
     dataset = tf.data.Dataset.range(1).flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
-    return dataset.map(fetch).prefetch(2)
+    # There is nothing to tune, and the end of a pass can wait out the tuning thread's sleep, of up to a minute.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.map(fetch).prefetch(2).with_options(options)
 
 
 def steps_per_epoch(examples: int, batch_size: int, replicas: int) -> int:
