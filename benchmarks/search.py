@@ -25,7 +25,7 @@ import json, numpy as np, tfp_uq as uq
 from tfp_uq.training.devices import visible_devices
 devices, seconds = visible_devices(), {}
 rng = np.random.default_rng(0)
-cases = uq.data.load(rng.integers(0, 256, (2048, 50, 50, 3), np.uint8), np.arange(2048) % 2)
+cases = uq.data.load(rng.integers(0, 256, (4096, 50, 50, 3), np.uint8), np.arange(4096) % 2)
 from tfp_uq.training.fitting import prepare
 from tfp_uq.training.loop import fit
 from tfp_uq.training.recipes import Recipe
@@ -77,24 +77,28 @@ def memory() -> None:
     print(f"After 5 trials {resident[0]:.0f} MB, after 30 {resident[1]:.0f} MB: {resident[1] / resident[0] - 1:+.0%}")
 
 
+def epoch_seconds(count: int, connected: bool = True) -> dict[str, float]:
+    """By batch size, on the first of `count` processes that have a core each."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        hosts = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)][:count]
+    processes = []
+    for index in range(count):
+        cluster = {"cluster": {"worker": hosts}, "task": {"type": "worker", "index": index}}
+        pinned = ["taskset", "-c", str(index), sys.executable, "-c", WORKER]
+        environment = os.environ | ({"TF_CONFIG": json.dumps(cluster)} if connected else {})
+        processes.append(subprocess.Popen(pinned, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+    printed = [process.communicate()[0] for process in processes]
+    return json.loads(printed[0])
+
+
 def workers() -> None:
-    seconds = []
-    for count in (1, 2):
-        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-            hosts = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)][:count]
-        processes = []
-        for index in range(count):
-            cluster = {"cluster": {"worker": hosts}, "task": {"type": "worker", "index": index}}
-            pinned = ["taskset", "-c", str(index), sys.executable, "-c", WORKER]
-            environment = os.environ | {"TF_CONFIG": json.dumps(cluster)}
-            processes.append(
-                subprocess.Popen(pinned, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            )
-        printed = [process.communicate()[0] for process in processes]
-        seconds.append(json.loads(printed[0]))
-    for size in seconds[0]:
-        one, two = (found[size] for found in seconds)
-        print(f"Batch {size}: an epoch takes {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f} times")
+    # Two unconnected jobs show how far the cores slow each other, and so the most that two workers could gain.
+    one, two, apart = epoch_seconds(1, connected=False), epoch_seconds(2), epoch_seconds(2, connected=False)
+    for size in one:
+        print(
+            f"Batch {size}: an epoch takes {one[size]:.1f} s on one worker and {two[size]:.1f} s on two: "
+            f"{one[size] / two[size]:.2f} times, of the {2 * one[size] / apart[size]:.2f} that these cores allow"
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The share of wrong inputs, and of new patients' patches, that an IDC study flags as unfamiliar.
 
 python benchmarks/unfamiliar.py STUDY IDC_FOLDER FUNDUS_FOLDER
+
+STUDY is the shipped one, or one that `train` made with its default split.
 """
 
 import sys
@@ -13,7 +15,7 @@ from sklearn.datasets import load_digits
 import tfp_uq as uq
 
 study, idc, fundus = uq.Study.load(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3])
-patches = np.stack([study.preprocessing.read(idc / file) for file in study.predictions("test").columns["file"]])
+patches = uq.data.load(idc, size=50).split(seed=0).test.images()
 inputs = {
     "test patients' patches": patches,
     "fundus photographs": np.stack([study.preprocessing.read(path) for path in sorted(fundus.iterdir())[:300]]),

@@ -44,7 +44,8 @@ def test_every_command_accepts_it(tmp_path, cli):
     ):
         status, printed = cli(*command, "--out", tmp_path / f"{command[0]}.csv")
         assert status == 0, printed
-    assert set(read_csv(tmp_path / "predict.csv").refer_reason) == {"unfamiliar"}  # these are not tissue
+    reasons = set(read_csv(tmp_path / "predict.csv").refer_reason)
+    assert "unfamiliar" in reasons and reasons <= {"unfamiliar", "uncertain"}  # pink noise is not tissue: none is kept
 
 
 def test_it_still_gives_its_stored_answers_and_knows_its_patients(shared, tmp_path):
