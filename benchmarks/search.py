@@ -30,9 +30,9 @@ from tfp_uq.training.fitting import prepare
 from tfp_uq.training.loop import fit
 from tfp_uq.training.recipes import Recipe
 for size in (128, 512):
-    recipe = Recipe("bayesian-cnn", epochs=3, batch_size=size)
+    recipe = Recipe("bayesian-cnn", epochs=5, batch_size=size)
     _, progress = fit(*prepare(recipe, cases, cases[:8], None), None, devices, 0)
-    seconds[size] = np.mean([logs["seconds"] for logs in progress.history[1:]] or [0])
+    seconds[size] = np.median([logs["seconds"] for logs in progress.history[1:]] or [0])
 print(json.dumps(seconds))
 """
 

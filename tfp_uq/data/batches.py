@@ -21,16 +21,16 @@ def make_batches(
     shuffle: bool,
     augmentation: str,
     seed: int,
-    epoch: Callable[[], int] | None = None,
+    first_epoch: int = 0,
     shard: tuple[int, int] = (0, 1),
     replicas: int = 1,
 ) -> tf.data.Dataset:
     """Batches of `(read(rows), labels[rows])`. Order and augmentation follow from the seed and the epoch.
 
-    `epoch` is asked at the start of each pass; by default passes are counted. With several `replicas`, every
-    batch divides evenly among them. `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
+    Each pass is the next epoch. With several `replicas`, every batch divides evenly among them.
+    `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
     """
-    current_epoch = epoch or itertools.count().__next__
+    epochs = itertools.count(first_epoch)
     steps, batch_size = steps_per_epoch(len(labels), batch_size, replicas), _rounded_up(batch_size, replicas)
     image_shape = read(np.arange(1)).shape[1:]
 
@@ -51,7 +51,7 @@ def make_batches(
 
     @tf.autograph.experimental.do_not_convert
     def one_pass(_: tf.Tensor) -> tf.data.Dataset:
-        epoch = tf.numpy_function(lambda: np.int64(current_epoch()), [], tf.int64)
+        epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
         return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(epoch).repeat(), tf.data.Dataset.range(steps))
 
     # Not `from_generator`, which retunes the C allocator of the whole process and slows every later step.

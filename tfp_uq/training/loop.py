@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -68,9 +69,8 @@ def fit(
     `gives_up` sees the history after each epoch, in place of the log. It is for a single machine.
     """
     schedule = recipe.schedule(len(examples.labels))
-    epoch = 0
 
-    def batches(context: tf.distribute.InputContext) -> tf.data.Dataset:
+    def batches(first_epoch: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         # Each replica takes one element a step, so a worker cuts its slice of a batch among its replicas.
         local = devices.replicas // devices.workers
         dataset = make_batches(
@@ -80,10 +80,10 @@ def fit(
             shuffle=True,
             augmentation=examples.augmentation,
             seed=seed,
-            epoch=lambda: epoch,
+            first_epoch=first_epoch,
             shard=(context.input_pipeline_id, context.num_input_pipelines),
             replicas=devices.replicas,
-        )
+        ).repeat(schedule.epochs - first_epoch)
         return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
 
     steps = steps_per_epoch(len(examples.labels), schedule.batch_size, devices.replicas)
@@ -106,12 +106,13 @@ def fit(
     metrics.set_model(plain)
     trace.set_model(plain)
     step = _make_step(model, optimizer, _class_weights(examples.labels, model, recipe), devices)
-    dataset = devices.strategy.distribute_datasets_from_function(batches)
+    # One iterator for all epochs: freeing a distributed one can wait a minute for a tuning thread of its own.
+    stream = iter(devices.strategy.distribute_datasets_from_function(functools.partial(batches, epoch)))
     while epoch < schedule.epochs:
         started = time.monotonic()
         trace.on_epoch_begin(epoch)
         _reseed(model, seed, epoch)
-        logs = _run_epoch(step, iter(dataset), steps, f"Epoch {epoch + 1}/{schedule.epochs}")
+        logs = _run_epoch(step, stream, steps, f"Epoch {epoch + 1}/{schedule.epochs}")
         if not find_layers(model, BayesianLayer):
             del logs["kl"]
         values = [variable.numpy() for variable in state]
