@@ -20,6 +20,7 @@ import pandas as pd
 from tfp_uq import evaluation
 from tfp_uq.data.cases import Cases, Split, columns_of, counts_of
 from tfp_uq.data.feeds import Feed, is_feed
+from tfp_uq.data.unseen import kept_apart
 from tfp_uq.errors import Diverged, InputError
 from tfp_uq.inference.inputs import as_model_input
 from tfp_uq.inference.predictor import Predictor
@@ -29,13 +30,13 @@ from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.base import weighted_kl
 from tfp_uq.layers.randomness import find_layers
 from tfp_uq.policy import Policy
-from tfp_uq.policy.fitting import check_goals
 from tfp_uq.policy.goals import TARGETS, goals_from
 from tfp_uq.predictions import Predictions
 from tfp_uq.provenance import general_facts, versions
 from tfp_uq.report import Report
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
+from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, compose, subgroup_columns
 from tfp_uq.storage import PathLike
 from tfp_uq.structure.ending import fit_for
@@ -119,7 +120,7 @@ class UncertaintyReport(_StopsOnDivergence):
 
     Args:
         class_names: For arrays.
-        subgroups, anonymous: As for `report.write_report`.
+        subgroups, anonymous, identifiers: As for `report.write_report`.
         goals: As for `Policy.fit`.
 
     Attributes:
@@ -136,12 +137,14 @@ class UncertaintyReport(_StopsOnDivergence):
         class_names: Sequence[str] = (),
         subgroups: Sequence[str] = (),
         anonymous: bool = False,
+        identifiers: bool = False,
         **goals: Any,
     ) -> None:
         super().__init__()
-        self.out, self.draws, self.seed, self.anonymous = Path(out), draws, seed, anonymous
+        self.out, self.draws, self.seed, self._shown = Path(out), draws, seed, Shown.of(anonymous, identifiers)
         self.report: Report | None = None
         self.policy: Policy | None = None
+        cases = kept_apart(cases) if isinstance(cases, Split) else cases
         self._split = cases if isinstance(cases, Split) else None
         self._cases = _Labelled(cases.test if isinstance(cases, Split) else cases, class_names)
         self._goals = goals_from(goals)
@@ -187,15 +190,19 @@ class UncertaintyReport(_StopsOnDivergence):
             self._report_uncalibrated(account)
             return
         study = make_study(
-            Predictor(fit_for(model, self._cases.task.link), self.draws, self.seed), self._split, self._goals, account
+            Predictor(fit_for(model, self._cases.task.link), self.draws, self.seed),
+            self._split,
+            self._goals,
+            account,
+            subgroups=self.subgroups,
         )
         self.policy = study.policy
-        self.report = report_test_part(study, self.out, self.subgroups, self.anonymous, self._split.test.images)
+        self.report = report_test_part(study, self.out, self.subgroups, self._shown, self._split.test.images)
 
     def _report_uncalibrated(self, account: ModelAccount) -> None:
         model, cases = fit_for(self.model, self._cases.task.link), self._cases
         predictions = cases.predict(model, self.draws, self.seed)
-        self.policy = Policy(predictions.task.names, check_goals(self._goals, predictions.class_names))
+        self.policy = Policy(predictions.task.names, self._goals.roles_among(predictions.class_names))
         background = Background(
             "held-out",
             facts=account.facts | {"Versions": versions()},
@@ -223,7 +230,7 @@ class UncertaintyReport(_StopsOnDivergence):
                 ),
             )
         decisions = self.policy.apply(predictions)
-        self.report = compose(predictions, decisions, self.policy, background, self.out, self.subgroups, self.anonymous)
+        self.report = compose(predictions, decisions, self.policy, background, self.out, self.subgroups, self._shown)
 
 
 def _fellow_callbacks() -> list[keras.callbacks.Callback]:

@@ -14,9 +14,19 @@ from tfp_uq.storage import PathLike
 from tfp_uq.tables import write_table
 from tfp_uq.tasks import Roles, Task, task_for
 
-REASONS = ("", "uncertain", "unfamiliar", "no certified threshold", "group too small", "group never seen")
+REASONS = (
+    "",
+    "uncertain",
+    "unfamiliar",
+    "no certified threshold",
+    "group too small",
+    "group never seen",
+    "no unfamiliarity score",
+    "drift",
+)
+WEIGHTED = "weighted_doubt"
 SET_SEPARATOR = "|"
-_INTERNAL_COLUMNS = ("digest", "part")
+_INTERNAL_COLUMNS = ("digest", "copy_group", "part")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +40,7 @@ class Decisions:
         unfamiliar: Whether the image is unlike the training images.
         prediction_set: `[case, class]`, true for the classes in the conformal set, or the labels not ruled out.
         in_doubt: With several labels, `[case, label]`: those that a referred case is referred for.
+        weighted_doubt: The chance that the decision is wrong, with a missed disease weighing more.
     """
 
     calibrated: Predictions
@@ -39,13 +50,14 @@ class Decisions:
     unfamiliar: np.ndarray | None = None
     prediction_set: np.ndarray | None = None
     in_doubt: np.ndarray | None = None
+    weighted_doubt: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.prediction)
 
     def __getitem__(self, rows: Any) -> Decisions:
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        parts = (self.prediction, self.reason, self.unfamiliar, self.prediction_set, self.in_doubt)
+        parts = (self.prediction, self.reason, self.unfamiliar, self.prediction_set, self.in_doubt, self.weighted_doubt)
         prediction, *optional = (None if part is None else part[rows] for part in parts)
         return Decisions(self.calibrated[rows], self.roles, np.asarray(prediction), *optional)
 
@@ -90,10 +102,12 @@ class Decisions:
 
     @property
     def score_names(self) -> tuple[str, ...]:
-        return ("decision", *self.calibrated.score_names)
+        return ("decision", *[WEIGHTED] * (self.weighted_doubt is not None), *self.calibrated.score_names)
 
     def score(self, name: str) -> np.ndarray:
         """`Predictions.score`, and `"decision"`: one minus the probability of the decided class."""
+        if name == WEIGHTED and self.weighted_doubt is not None:
+            return self.weighted_doubt
         if name == "decision":
             return self.task.doubt(self.probabilities, self.prediction)
         return self.calibrated.score(name)
@@ -148,3 +162,15 @@ def as_decisions(results: Predictions | Decisions) -> Decisions:
         return results
     roles = Roles.of(results.class_names)
     return Decisions(results, roles, task_for(results.class_names, roles).decide(results.probabilities))
+
+
+def all_referred(cases: Decisions, reason: str) -> Decisions:
+    """For cases to which no promise applies: none is kept, and nothing is ruled out. A firmer reason stays."""
+    earlier = np.zeros(len(cases), int) if cases.reason is None else cases.reason
+    opened: dict[str, Any] = {
+        name: np.ones_like(flags)
+        for name in ("prediction_set", "in_doubt")
+        if (flags := getattr(cases, name)) is not None
+    }
+    is_open = earlier <= REASONS.index("uncertain")
+    return dataclasses.replace(cases, reason=np.where(is_open, REASONS.index(reason), earlier), **opened)

@@ -62,3 +62,4 @@ SCORES: dict[str, Callable[[Array, Any], Array]] = {
     "mutual_information": mutual_information,
 }
 NEED_DRAWS = ("epistemic", "mutual_information")
+OF_THE_MEAN = ("decision", "top_probability", "entropy")  # these ignore the spread of draws

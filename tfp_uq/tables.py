@@ -7,14 +7,12 @@ import collections
 import csv
 import io
 import itertools
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 import python_calamine
 
@@ -26,7 +24,7 @@ _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", 
 MISSING = frozenset({"", "na", "n/a", "nan", "null", "<na>", "?", *_SPREADSHEET_ERRORS})
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROWS_TO_INSPECT = 50
-_NOTES, _WARNINGS = "tfp_uq_notes", "tfp_uq_warnings"
+_NOTES = "tfp_uq_notes"
 _FORMULA = r"'*[=+\-@\t\r]"
 
 Rows = list[tuple[int, list[str]]]
@@ -46,7 +44,7 @@ def read_table(path: PathLike, is_heading: Callable[[str], bool], encoding: str 
     """A CSV, TSV or Excel table as trimmed text, indexed by line number.
 
     `is_heading` recognises likely column names, which tells the header from a title above it.
-    `notes_of` and `warnings_of` the result say what the user should know of how it was read.
+    `notes_of` the result says what the user should know of how it was read.
     """
     path = Path(path)
     if not path.is_file():
@@ -54,12 +52,10 @@ def read_table(path: PathLike, is_heading: Callable[[str], bool], encoding: str 
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a table may be at most {MAX_BYTES >> 30} GB.")
     notes: list[str] = []
-    warnings: list[str] = []
     if path.suffix.lower() in _WORKBOOKS:
         rows, notes = _workbook_rows(path, is_heading)
     else:
-        text, warnings = _decoded(path, encoding)
-        rows = _text_rows(text, path)
+        rows = _text_rows(_decoded(path, encoding), path)
     if len(rows) < 2:
         raise InputError(f"{path}: the table has no rows under a header.")
     start = _header_position(rows, is_heading)
@@ -84,16 +80,12 @@ def read_table(path: PathLike, is_heading: Callable[[str], bool], encoding: str 
         raise InputError(f"{path}: two columns are named {listing(table.columns[table.columns.duplicated()])}.")
     if table.empty:
         raise InputError(f"{path}: the table has no rows under a header.")
-    table.attrs = {_NOTES: notes, _WARNINGS: warnings}
+    table.attrs = {_NOTES: notes}
     return table
 
 
 def notes_of(table: pd.DataFrame) -> list[str]:
     return list(table.attrs.get(_NOTES, ()))
-
-
-def warnings_of(table: pd.DataFrame) -> list[str]:
-    return list(table.attrs.get(_WARNINGS, ()))
 
 
 def find_column(table: pd.DataFrame, name: str, source: object) -> str:
@@ -162,24 +154,22 @@ def _workbook_rows(path: Path, is_heading: Callable[[str], bool]) -> tuple[Rows,
     return next(iter(tables.values()), []), []
 
 
-def _decoded(path: Path, encoding: str | None) -> tuple[str, list[str]]:
-    allowed = [_codec(encoding)] if encoding else ["utf_8", "utf_16", "cp1252"]
-    decoded = charset_normalizer.from_path(path, cp_isolation=allowed, threshold=math.inf).best()
-    text = str(decoded or "")
-    advice = "Save it as CSV (UTF-8) or .xlsx, or name its --encoding, such as cp1250, cp1251, gbk, big5 or shift_jis."
-    if decoded is None or "\0" in text:
-        expected = encoding or "Unicode or Windows-1252"
-        raise InputError(f"{path}: not a text table in {expected}, or it holds NUL characters. {advice}")
-    if encoding or decoded.encoding.startswith("utf") or text.isascii():
-        return text, []
-    return text, [f"The table is not Unicode. It was read as Windows-1252, which may garble its letters. {advice}"]
-
-
-def _codec(encoding: str) -> str:
+def _decoded(path: Path, encoding: str | None) -> str:
+    content = path.read_bytes()
+    unicode = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        return codecs.lookup(encoding).name.removesuffix("-sig")
+        text = content.decode(encoding or unicode).removeprefix("\ufeff")
     except LookupError:
         raise InputError(f"--encoding '{encoding}' is not known. Examples are utf-8, cp1250 and big5.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(
+            f"{path}: not a text table in {encoding or 'Unicode'}, or it holds NUL characters. Save it as CSV (UTF-8) or "
+            ".xlsx, or name its --encoding: cp1252 for Excel in Western Europe and America, or another such as cp1250, "
+            "cp1251, gbk, big5 or shift_jis."
+        )
+    return text
 
 
 def _text_rows(text: str, path: Path) -> Rows:

@@ -16,13 +16,16 @@ from tfp_uq.errors import listing
 
 
 def declare_commands(declare: Declare) -> None:
-    parser = declare(select, "write a sheet of the images most worth labelling, with a random share to certify on")
+    parser = declare(select, "write a sheet of images to label, drawn at random so that they can certify")
     options.add_study(parser)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
     parser.add_argument("--count", type=int, required=True, metavar="N", help="the sheet's rows")
     parser.add_argument("--out", required=True, metavar="FILE.csv", help="the sheet to write")
     parser.add_argument(
-        "--random-share", type=options.share, metavar="S", help="of the rows; only these can certify (default: 0.5)"
+        "--random-share",
+        type=options.share,
+        metavar="S",
+        help="of the rows; the model chooses the rest, which only train (default: 1)",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="of the random sample (default: 0)")
     options.add_any_size(parser)
@@ -55,11 +58,11 @@ def select(given: Given) -> int:
         log.info(line)
     sheet = selecting.select(study, files, **given)
     random = int((sheet[MARK] == RANDOM).sum())
+    chosen = f", and {len(sheet) - random:,} were chosen and can only train" * (len(sheet) > random)
     how = ", joined by | (or No Finding)" * study.policy.roles.multi_label
     print(
-        f"Of {len(files.readable):,} images, {random:,} were drawn at random and can certify, and "
-        f"{len(sheet) - random:,} were chosen and can only train.\nSheet: {given['out']}\n"
-        f"Fill in its `label` column with {listing(study.class_names, 20)}{how}, and keep the other columns."
+        f"Of {len(files.readable):,} images, {random:,} were drawn at random and can certify{chosen}.\n"
+        f"Sheet: {given['out']}\nIn every row, fill in `label` with {listing(study.class_names, 20)}{how}, and keep the other columns."
     )
     if files.source.array is None:
         folder = os.path.commonpath([Path(path).absolute() for path in paths])

@@ -24,7 +24,7 @@ _MODELS = (
     "keras.applications network, or a trained .keras file to train further"
 )
 # So few epochs leave enough errors for the rule to have something to refer.
-_DEMO = {"model": "bayesian-cnn", "epochs": 4, "batch_size": 32, "max_error": 0.03}
+_DEMO = {"model": "bayesian-cnn", "epochs": 4, "batch_size": 32, "folds": 1}
 
 
 def declare_commands(declare: Declare) -> None:
@@ -62,6 +62,7 @@ def declare_commands(declare: Declare) -> None:
     options.add_data(parser)
     parser.add_argument("--out", required=True, metavar="STUDY", help="the study's folder")
     parser.add_argument("--trained-on", metavar="DATA", help="the model's training images; any overlap is refused")
+    options.add_unseen(parser)
     parser.add_argument("--trained-on-labels", metavar="SHEET", help="their sheet (default: that of --labels)")
     parser.add_argument(
         "--classes", type=options.names, metavar="A,B,...", help="the model's outputs in order (default: alphabetical)"
@@ -137,8 +138,8 @@ def compare(given: Given) -> None:
 
 
 def calibrate(given: Given) -> None:
-    from tfp_uq.cli.checking import check_calibrated, check_model_file
-    from tfp_uq.data.unseen import check_no_overlap
+    from tfp_uq.cli.checking import check_calibrated, check_model_file, goals_of
+    from tfp_uq.data.unseen import check_no_overlap, check_unseen
     from tfp_uq.progress import log
     from tfp_uq.training.recipes import Recipe
 
@@ -157,6 +158,7 @@ def calibrate(given: Given) -> None:
         )
         log.info(f"The training images:\n{given['trained_on'].audit}")
         check_no_overlap(given["trained_on"], cases)
+    check_unseen(cases, given.get("trained_on"), given.get("unseen", False), bool(goals_of(given).bounded))
     start_tensorflow()
     announce_study(uq.Study.from_model(given.pop("model"), cases, given.pop("out"), **given))
 
@@ -173,10 +175,11 @@ def announce_study(study: Any) -> None:
 
 def _check_settings(given: Given, models: list[str], *, may_carry_settings: bool = False) -> None:
     from tfp_uq.cli.checking import check_model, settings_of
+    from tfp_uq.policy.goals import TARGETS
     from tfp_uq.training.recipes import check_folds, parse_model, parse_option, sort_settings
 
     given["options"] = dict(map(parse_option, given.get("options", [])), **take(given, ("width",)))
-    settings = settings_of(given)
+    settings = settings_of(given) | {name: given[name] for name in TARGETS if name in given}
     for model in models:
         check_model(sort_settings(*(parse_model(model, settings) if may_carry_settings else (model, settings)))[0])
     if not models:  # the data will choose one, but its numbers can be checked now

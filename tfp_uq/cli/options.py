@@ -51,9 +51,19 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace finished work, or work with other settings")
 
 
+def add_unseen(parser: Any) -> None:
+    parser.add_argument(
+        "--unseen", action="store_true", help="states that a trained model never saw these images or their patients"
+    )
+
+
 def add_subgroup(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--subgroup", dest="subgroups", action="append", metavar="C", help="report by this column; repeatable"
+        "--subgroup",
+        dest="subgroups",
+        action="append",
+        metavar="C",
+        help="report by this column, and store it in the study; repeatable",
     )
 
 
@@ -102,6 +112,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--draws", type=int, metavar="N", help="at prediction (default: 30)")
     group.add_argument("--fine-tune", action="store_true", help="train a backbone's trunk too")
     group.add_argument("--weights", metavar="PATH", help="a local copy of the backbone")
+    add_unseen(group)
     group.add_argument("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), help="of training")
     group.add_argument("--width", type=float, metavar="W", help="multiplies the channels of bucan or compact-cnn")
     group.add_argument(
@@ -110,10 +121,20 @@ def add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("referral (the first two targets can go together; any other stands alone)")
-    group.add_argument("--max-error", type=share, metavar="E", help="bound the error among kept cases (default: 0.05)")
+    group = parser.add_argument_group(
+        "referral (the first two limits are promised together; the next two promise nothing)"
+    )
     group.add_argument(
-        "--max-missed", type=share, metavar="E", help="bound the share of diseased cases cleared unreviewed"
+        "--max-error",
+        type=share,
+        metavar="E",
+        help="the limit on the error among kept cases (default: 0.05; 1 lifts it)",
+    )
+    group.add_argument(
+        "--max-missed",
+        type=share,
+        metavar="E",
+        help="for each disease, the limit on its share cleared without review (default: 0.05; 1 lifts it)",
     )
     group.add_argument("--keep", type=share, metavar="S", help="keep this share, with no promise")
     group.add_argument("--normalised", type=share, metavar="T", help="the paper's threshold on the normalised score")
@@ -127,7 +148,9 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
         "--sensitivity", type=share, metavar="S", help="the operating point of two classes (default: balanced)"
     )
     group.add_argument("--coverage", type=share, metavar="C", help="of the prediction sets (default: 0.9)")
-    group.add_argument("--per-class-sets", action=argparse.BooleanOptionalAction, help="cover each class at that rate")
+    group.add_argument(
+        "--per-class-sets", action=argparse.BooleanOptionalAction, help="cover each class at that rate (the default)"
+    )
     group.add_argument(
         "--rule-out",
         type=share,

@@ -17,6 +17,7 @@ def declare_commands(declare: Declare) -> None:
     parser.add_argument("--predictions", metavar="FILE.csv", help="instead of a study: label and p_<class> columns")
     parser.add_argument("--calibration", metavar="FILE.csv", help="the same for other patients, to fit a policy on")
     parser.add_argument("--anonymous", action="store_true", help="leave out images and identifiers, for sharing")
+    parser.add_argument("--identifiers", action="store_true", help="show file names and patient IDs on the page")
     options.add_one_member(parser)
     options.add_any_size(parser)
     options.add_subgroup(parser)
@@ -44,7 +45,7 @@ def report(given: Given) -> None:
         )
         print(uq.report.report_csv(given.pop("predictions"), out, **given))
         return
-    study, shown = opened_study(given), take(given, ("subgroups", "anonymous"))
+    study, shown = opened_study(given), take(given, ("subgroups", "anonymous", "identifiers"))
     cases = study.load_data(given.pop("data"), **take(given, DATA)) if "data" in given else None
     refuse(given, "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set")
     if cases is not None:
@@ -53,13 +54,12 @@ def report(given: Given) -> None:
 
 
 def policy(given: Given) -> None:
-    from tfp_uq.policy.fitting import check_goals
     from tfp_uq.policy.goals import Goals
     from tfp_uq.policy.wording import caveat, promise
 
     study = opened_study(given)
     if given:
-        check_goals((study.policy.goals or Goals()).updated(**given), study.class_names)
+        (study.policy.goals or Goals()).updated(**given).roles_among(study.class_names)
         study.set_policy(**given)
     print(study.policy)
     if (second := study.record.context) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ import pandas as pd
 
 from tfp_uq.data.catalogue import Catalogue
 from tfp_uq.data.feeds import Feed
-from tfp_uq.data.names import part_named
+from tfp_uq.data.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.errors import InputError, listing
-from tfp_uq.tables import as_text
+from tfp_uq.tables import as_text, key
 
 _MOST_FED_BYTES = 4 << 30  # where a feed's length is not known beforehand
 _KEY_PAIRS = [
@@ -93,7 +94,8 @@ def read_feed(feed: Feed, labels: Any = None, patients: Any = None) -> tuple[np.
     return images, catalogue
 
 
-def read_npz(path: Path) -> tuple[np.ndarray, Catalogue]:
+def read_npz(path: Path, known: Sequence[str] | None = None) -> tuple[np.ndarray, Catalogue]:
+    """`known` are a trained model's classes."""
     try:
         with np.load(path) as archive:
             arrays = {name.casefold(): archive[name] for name in archive}
@@ -116,4 +118,18 @@ def read_npz(path: Path) -> tuple[np.ndarray, Catalogue]:
         matrices += [] if own.matrix is None else [own.matrix]
     are_alike = len(matrices) == len(tables) and len({matrix.shape[1] for matrix in matrices}) == 1
     matrix = np.concatenate(matrices) if are_alike else None
-    return np.concatenate(images), Catalogue(pd.concat(tables, ignore_index=True), matrix=matrix)
+    catalogue = Catalogue(pd.concat(tables, ignore_index=True), matrix=matrix)
+    if pairs[0][0].endswith("_images") and set(catalogue.table.label) == {"0", "1"}:
+        _name_medmnist_classes(catalogue, path, known)
+    return np.concatenate(images), catalogue
+
+
+def _name_medmnist_classes(catalogue: Catalogue, path: Path, known: Sequence[str] | None) -> None:
+    """Elsewhere 0 is taken as healthy, but in BreastMNIST it is malignant, and nothing inside a file says which it is."""
+    if known and set(known) <= {"0", "1"}:
+        return
+    names = next((names for name, names in MEDMNIST.items() if name in key(path.stem)), UNNAMED)
+    if known and set(known) in map(set, (*MEDMNIST.values(), UNNAMED)) and UNNAMED in (names, tuple(known)):
+        names = next(own for own in (*MEDMNIST.values(), UNNAMED) if set(own) == set(known))
+    catalogue.table["label"] = catalogue.table.label.map(dict(zip("01", names, strict=True)))
+    catalogue.notes.append(f"This file has MedMNIST's keys. Its label 0 is named '{names[0]}', and 1 '{names[1]}'.")

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.catalogue import Catalogue
+from tfp_uq.data.copies import sketch
 from tfp_uq.data.label_checks import label_warnings
 from tfp_uq.data.names import PARTS
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.data.splitting import without_leaks
 from tfp_uq.errors import listing
 from tfp_uq.progress import bar
 
@@ -22,7 +24,7 @@ BY_IMAGE = (
     "No patients are known, so the split is by image. If a patient has several images, results will look "
     "better than they are: give --patient-column, --patient-pattern or --layout."
 )
-UNITS_AS_PATIENTS = "No patients are known, so each"
+_MOST_SKIPPED = 20
 _LEAK = "The given split leaks"
 OF_SPLITS = (BY_IMAGE, _LEAK)  # how the warnings start that do not concern a set which is reported whole
 
@@ -36,11 +38,17 @@ class Inspection(NamedTuple):
     high: float
     limits: tuple[float, float]
     windowed: bool
+    sketch: bytes
 
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
-    """What training will see. `copies` lists each group of exact copies, with its labels."""
+    """What training will see. `copies` lists each group of exact copies, with its labels.
+
+    `near_copies` lists the files that show one picture, mirrored or saved again. `leaks` are what a given split has on
+    two sides, which `split` mends. `unlabelled` counts the images that were skipped for that cause, and
+    `sample_fault` says why the others cannot certify a rule, if they cannot.
+    """
 
     images: int
     patients: int
@@ -57,6 +65,9 @@ class Audit:
     skipped: list[dict[str, str]]
     notes: list[str]
     warnings: list[str]
+    near_copies: list[list[str]] = dataclasses.field(default_factory=list)
+    unlabelled: int = 0
+    sample_fault: str = ""
 
     def __str__(self) -> str:
         def counts(counted: dict[str, int], limit: int = 6) -> str:
@@ -73,9 +84,12 @@ class Audit:
         conflicts = [group for group in self.copies if group["conflicting"]]
         for group in conflicts[:5]:
             lines.append("  " + listing(map("{} ({})".format, group["files"], group["labels"])))
+        if self.near_copies:
+            lines.append(f"Near copies: {len(self.near_copies):,} groups, mirrored or saved again; each stays together")
+            lines += [f"  {listing(files)}" for files in self.near_copies[:3]]
         lines.append(f"Skipped:  {len(self.skipped):,}")
-        lines += [f"  {entry['file']} {entry['reason']}" for entry in self.skipped[:20]]
-        if len(self.skipped) > 20 or len(conflicts) > 5:
+        lines += [f"  {entry['file']} {entry['reason']}" for entry in self.skipped[:_MOST_SKIPPED]]
+        if len(self.skipped) > _MOST_SKIPPED or len(conflicts) > 5 or len(self.near_copies) > 3:
             lines.append("`tfp-uq audit --json` lists every copy and skipped file.")
         return "\n".join([*lines, *self.notes, *(f"Warning: {warning}" for warning in self.warnings)])
 
@@ -89,9 +103,8 @@ def inspect(source: ImageSource, frame: int | None) -> list[Inspection | Unreada
         values = raster.values
         kind = "colour" if values.shape[-1] == 3 else "grey"
         low, high = (float(values.min()), float(values.max())) if raster.bits > 8 else (np.nan, np.nan)
-        return Inspection(
-            digest(values), values.shape[:2], f"{raster.bits}-bit {kind}", low, high, raster.limits, bool(raster.window)
-        )
+        depth = f"{raster.bits}-bit {kind}", low, high, raster.limits, bool(raster.window)
+        return Inspection(digest(values), values.shape[:2], *depth, sketch(values).tobytes())
 
     inspections = []
     with bar("Checking images", len(source.files)) as progress:
@@ -114,7 +127,7 @@ def summarise(
     catalogue: Catalogue, inspections: list[Inspection], class_names: tuple[str, ...], present: np.ndarray
 ) -> Audit:
     """`present` is `[image, class]`."""
-    table, warnings = catalogue.table, [*dict.fromkeys(catalogue.warnings), *catalogue.patient_warnings]
+    table, warnings = catalogue.table, list(dict.fromkeys(catalogue.warnings))
     has = pd.DataFrame(present, table.index, list(class_names))
     classes = {name: int(has[name].sum()) for name in class_names}
     warnings += label_warnings(classes)
@@ -133,15 +146,17 @@ def summarise(
     ]
     conflicting = sum(group["conflicting"] for group in copies)
     if conflicting:
-        warnings.append(f"{conflicting:,} groups of exact copies carry different labels. All are kept as labelled.")
+        warnings.append(
+            f"{conflicting:,} groups of exact copies carry different labels. Each counts as one case in a bound."
+        )
 
     leaks = {"patients": _on_two_sides(named, "patient", "patient"), "images": _on_two_sides(table, "digest", "file")}
-    for what, leaked in leaks.items():
-        if leaked:
-            warnings.append(
-                f"{_LEAK}: {len(leaked):,} {what} lie in more than one part, so test results "
-                "will look better than they are."
-            )
+    if "part" in table and (moved := int((without_leaks(table) != table.part).sum())):
+        warnings.append(
+            f"{_LEAK}: some patients or copies lie in more than one part. So that none does, {moved:,} images join "
+            "their patient or copy in the earliest of train, validation, calibration and test."
+        )
+    near = table[table.copy_group != ""].groupby("copy_group", sort=False) if "copy_group" in table else ()
     sizes = collections.Counter(inspection.size for inspection in inspections)
     return Audit(
         images=len(table),
@@ -161,6 +176,9 @@ def summarise(
         skipped=catalogue.skipped,
         notes=catalogue.notes,
         warnings=warnings,
+        near_copies=[list(group.file) for _, group in near],
+        unlabelled=catalogue.unlabelled,
+        sample_fault=catalogue.sample_fault,
     )
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from tfp_uq.data.audit import Audit
 from tfp_uq.data.augmentation import check_augmentation
 from tfp_uq.data.codings import coding_of
+from tfp_uq.data.copies import near_copies
 from tfp_uq.data.names import PARTS
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.preprocessing import Preprocessing, with_source_sizes
@@ -25,7 +26,7 @@ class Cases:
 
     Attributes:
         table: One row for each image: `file`, `label` (an index into `class_names`), `digest` (of its
-            pixels), `patient` and `part` where known, and a sheet's other columns.
+            pixels), `copy_group` (of near copies), `patient` and `part` where known, and a sheet's other columns.
         class_names: In natural order: "2" comes before "10".
         preprocessing: How files become pixels.
         augment: What `batches` applies unless told otherwise. Held-out parts have none.
@@ -91,7 +92,8 @@ class Cases:
     def split(self, seed: int = 0, shares: Sequence[float] = SHARES) -> Split:
         """Train, validation, calibration and test: stratified, with no patient or copy on two sides.
 
-        A data set's own split is kept; its validation part is halved for calibration.
+        A data set's own split is kept, and its validation part is halved for calibration. A patient or copy that it has
+        in several parts goes to the earliest of them.
         """
         check_classes(self)
         return split_as(self, assign_parts(self.table, shares, seed, self.labels))
@@ -113,6 +115,15 @@ class Split(NamedTuple):
 
 def source_of(cases: Cases) -> ImageSource:
     return cases._source
+
+
+def near_copies_of(known: Cases, new: Cases) -> np.ndarray:
+    """Whether each of the `new` cases shows the same picture as one of the `known`."""
+    rows = [(cases, row) for cases in (known, new) for row in cases.table.index]
+    sketches = np.concatenate([cases._source.sketches[cases.table.index] for cases in (known, new)])
+    pairs = near_copies(sketches, lambda at: rows[at][0]._source.raster(rows[at][1], known.preprocessing.frame).values)
+    first, second = np.sort(pairs).T
+    return np.isin(np.arange(len(new)), second[first < len(known)] - len(known))
 
 
 def check_classes(cases: Cases) -> None:

@@ -28,10 +28,11 @@ class Catalogue:
     skipped: list[dict[str, str]] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    patient_warnings: list[str] = dataclasses.field(default_factory=list)  # void if a pattern then gives patients
     augment: str = "none"
     is_folder: bool = False  # whether the files were found by searching `root`
     matrix: np.ndarray | None = None  # labels that came as a column of 1, 0 and -1 for each name
+    unlabelled: int = 0
+    sample_fault: str = ""
 
     def skip(self, file: str, reason: str) -> None:
         self.skipped.append({"file": file, "reason": reason})
@@ -139,7 +140,6 @@ def read_names(catalogue: Catalogue, patient_pattern: str | None) -> None:
     if unmatched := [file for file, match in zip(table.file, matches, strict=True) if not match]:
         raise InputError(f"--patient-pattern '{patient_pattern}' does not match {listing(unmatched)}.")
     group = pattern.groupindex.get("patient", min(pattern.groups, 1))
-    catalogue.patient_warnings = []
     table["patient"] = [match[group] or "" for match in matches if match]
 
 

@@ -31,6 +31,7 @@ _CIRCUMSTANCE_WORDS |= {"center", "scanner", "device", "view", "side", "eye", "l
 _CIRCUMSTANCES = ({"m", "f", "male", "female", "man", "woman"}, {"l", "r", "left", "right", "od", "os"}, {"ap", "pa"})
 _FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 _MOST_CLASSES = 50
+UNITS_AS_PATIENTS = "No patients are known, so each"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,22 +140,38 @@ def patient_column(sheet: pd.DataFrame, named: Columns, source: object) -> str |
     return candidates[0] if candidates else None
 
 
-def patient_warnings(sheet: pd.DataFrame, patient: str | None, classes: int) -> list[str]:
-    """Of patient IDs that lost digits or, where there are none, of columns that seem to group the images."""
-    if patient is not None:
-        if not any(map(is_rounded, set(sheet[patient]))):
-            return []
-        return [
-            f"A spreadsheet has rounded IDs in '{patient}' to scientific notation, so different patients may count "
-            "as one. Format the column as text and enter them again."
-        ]
-    return [
-        f"'{column}' looks like a patient, lesion or other unit: {shared:,} images share theirs with another. "
-        "They are treated as independent, so results will look better or surer than they are. "
-        f"Give --patient-column {shlex.quote(column)}."
-        for column in sheet
-        if (shared := _images_in_units(sheet[column], classes))
-    ]
+def check_not_rounded(cells: pd.Series, source: object) -> None:
+    if any(map(is_rounded, set(cells))):
+        raise InputError(
+            f"{source}: a spreadsheet has rounded IDs in '{cells.name}' to scientific notation, so different patients "
+            "would count as one. Format the column as text and enter them again."
+        )
+
+
+def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None:
+    """Where no column is headed as the patient, the lesion, slide or other unit that groups the images, if one does."""
+    found = [column for column in sheet if _images_in_units(sheet[column], classes)]
+    forms = {column: forms_of(sheet[column]) for column in found}
+
+    def holds(outer: str, inner: str) -> bool:
+        is_shared = forms[inner].duplicated(keep=False) & (forms[inner] != "")
+        around = forms[outer][is_shared]
+        return (around != "").all() and (around.groupby(forms[inner][is_shared]).nunique() == 1).all()
+
+    widest = [column for column in found if all(holds(column, other) for other in found)]
+    if found and not widest:
+        raise InputError(
+            f"{source}: {listing(map(repr, found))} each look like a patient, lesion or other unit, whose images must "
+            f"stay together. Say which is the patient with --patient-column.{examples(sheet, found)}"
+        )
+    return widest[0] if widest else None
+
+
+def unit_note(column: str) -> str:
+    return (
+        f"{UNITS_AS_PATIENTS} '{column}' counts as a patient of its own. --patient-column names another column, such "
+        "as that of the files if all images are of different patients."
+    )
 
 
 def _images_in_units(cells: pd.Series, classes: int) -> int:

@@ -109,7 +109,9 @@ def accepted_sides(preprocessing: Trained) -> tuple[int, int]:
     """The least and the greatest longer side that is taken, where `source_sizes` is known."""
     smallest, largest, _ = preprocessing.source_sizes
     least = min(smallest, max(preprocessing.size or (smallest,))) / _REFUSE_FACTOR
-    return math.ceil(least), max(largest * _REFUSE_FACTOR, _LARGEST_PHOTOGRAPH if largest > _LARGEST_PATCH else 0)
+    return math.ceil(least), max(
+        largest * _REFUSE_FACTOR, _LARGEST_PHOTOGRAPH
+    ) if largest > _LARGEST_PATCH else largest * _WARN_FACTOR
 
 
 def size_misses(height: Any, width: Any, preprocessing: Trained, xp: Any = np) -> tuple[Any, Any]:
@@ -138,8 +140,8 @@ def size_fault(shape: tuple[int, ...], preprocessing: Trained) -> str | None:
         )
     if max(shape) > trained.largest * _WARN_FACTOR and _is_new_size(height, width, preprocessing):
         warnings.warn(
-            f"Some images are over {_WARN_FACTOR} times larger than the training images ({trained}), and are shrunk. "
-            "That is right only if they show the same field of view. Cut a slide or a montage into tiles first.",
+            f"Some images are over {_WARN_FACTOR} times larger than the training images ({trained}), and are shrunk "
+            "as a camera's originals would be. Cut a slide or a montage into tiles first.",
             InputWarning,
             stacklevel=1,  # one place, so it is shown once
         )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tfp_uq.data.names import is_number, same_form
-from tfp_uq.errors import listing
+from tfp_uq.errors import InputError, listing
 
 _LISTING = re.compile(r"[|;\n\uff1b]|['\"], ?['\"]")  # these hardly occur inside one name
 _JOINING = re.compile(r"[,+/&\uff0c\u3001]| and | with ")
@@ -15,16 +15,30 @@ _SPACING = re.compile(r"[ _:-]+")
 _MOST_COMPARED = 100
 
 
-def label_warnings(counts: Mapping[str, int]) -> list[str]:
-    """`counts` holds each class's number of images."""
-    names = [name for name, count in counts.items() if count]
+def check_are_classes(counts: Mapping[str, int]) -> None:
+    """Refuse labels that would give a wrong study as classes. `counts` holds each one's number of images."""
+    names, forms = list(counts), {_bare(name) for name in counts}
     if _are_measurements(names):
-        return [
-            f"The labels are {len(names):,} different numbers, from {names[0]} to {names[-1]}, and each counts as a "
-            "class. If they are a continuous measurement, cut it into a few classes or name another --label-column."
-        ]
+        raise InputError(
+            f"The labels are {len(names):,} different numbers, from {names[0]} to {names[-1]}, which looks like a "
+            "continuous measurement. Cut it into a few classes, or name another --label-column. If they are classes, "
+            "give them names, such as 'type 17'."
+        )
     if len(names) > max(10, sum(counts.values()) / 2):
-        return [f"There are {len(names):,} classes, most with one image. Are the labels IDs or notes?"]
+        raise InputError(
+            f"There are {len(names):,} classes, most with one image. If those labels are IDs or notes, give "
+            "--label-column or --layout."
+        )
+    if joined := [name for name in names if _is_joined(same_form(name), forms, surely=True)]:
+        raise InputError(
+            f"Some labels hold several findings ({listing(map(repr, joined), 3)}). Join each image's findings with | "
+            "and give --multi-label. If each is one class, name it without the separator."
+        )
+
+
+def label_warnings(counts: Mapping[str, int]) -> list[str]:
+    """Of labels that can be classes, and are taken as such."""
+    names = [name for name, count in counts.items() if count]
     if len(names) > 10 and len({re.sub(r"\d+", "9", name) for name in names}) == 1 and not is_number(names[0]):
         return [f"There are {len(names):,} numbered classes. If they are patients, give --layout or --label-column."]
     warnings = []
@@ -60,15 +74,18 @@ def _bare(name: str) -> str:
     return same_form(name).strip(" *[]()'\"\u201c\u201d\u2018\u2019.,;")
 
 
-def _is_joined(name: str, classes: set[str]) -> bool:
+def _is_joined(name: str, classes: set[str], *, surely: bool = False) -> bool:
     def parts(separator: re.Pattern[str]) -> list[str]:
         return [part for part in map(_bare, separator.split(name)) if part]
+
+    def are_findings(joined: list[str]) -> bool:  # Gleason's 3+4 is one class
+        return classes.issuperset(joined) and not is_number(joined[0]) if surely else not classes.isdisjoint(joined)
 
     return (
         len(parts(_LISTING)) > 1
         or (name.startswith("[") and sum(part != "0" for part in parts(_JOINING)) > 1)
-        or (len(joined := parts(_JOINING)) > 1 and not classes.isdisjoint(joined) and not is_number(name))
-        or (len(spaced := parts(_SPACING)) > 1 and classes.issuperset(spaced))
+        or (len(joined := parts(_JOINING)) > 1 and are_findings(joined) and not is_number(name))
+        or (not surely and len(spaced := parts(_SPACING)) > 1 and classes.issuperset(spaced))
     )
 
 

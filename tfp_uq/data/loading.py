@@ -18,14 +18,17 @@ from tfp_uq.data.cases import Cases
 from tfp_uq.data.catalogue import Catalogue, read_names
 from tfp_uq.data.codings import coding_of
 from tfp_uq.data.columns import Columns
+from tfp_uq.data.copies import SIDE, near_copies
 from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.findings import Findings
 from tfp_uq.data.folders import check_unread_sheets, open_sheet, read_folder
-from tfp_uq.data.marks import missing_random_rows
+from tfp_uq.data.label_checks import check_are_classes
+from tfp_uq.data.marks import count_unlabelled, sample_fault
 from tfp_uq.data.names import class_order, same_form, unify
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.preprocessing import Intensity, Preprocessing, Size
 from tfp_uq.data.sheets import join_sheet, listed_files, read_sheet
+from tfp_uq.data.splitting import components
 from tfp_uq.errors import InputError, did_you_mean, listing
 
 _SIDES = (8, 224)  # bounds on the size chosen when none is given
@@ -81,12 +84,12 @@ def load(
     if isinstance(data, str | Path) and Path(data).expanduser().is_dir():
         if patients is not None:
             raise InputError("`patients` is for arrays. For a folder, give a sheet, a `layout` or a `patient_pattern`.")
-        array, sheet = None, open_sheet(labels, named, encoding)
+        array, sheet = None, open_sheet(labels, named, encoding, patient_pattern)
         catalogue = read_folder(Path(data).expanduser(), layout, class_names, for_sheet=sheet is not None, frame=frame)
         if sheet is not None:
             sheet.join(catalogue, findings=findings)
     else:
-        array, catalogue = _catalogue(data, labels, patients, named, findings)
+        array, catalogue = _catalogue(data, labels, patients, named, findings, class_names)
     if (matrix := catalogue.matrix) is not None and (findings or not is_one_hot(matrix)):
         findings = findings or Findings.if_wanted(((matrix == 1).sum(axis=1) > 1).any(), class_names, healthy_class)
         if findings is None:
@@ -111,7 +114,7 @@ def load(
         source.origin = Path(data).expanduser().resolve()
     inspections = _keep_usable(catalogue, source, frame, origin)
     table = catalogue.table
-    catalogue.warnings += filter(None, [missing_random_rows(table)])
+    _mark_near_copies(table, source, inspections, frame)
     for column, what in (("label", "Labels"), ("patient", "Patient IDs")):
         if column in table:
             table[column], merged = unify(table[column], what)
@@ -120,6 +123,8 @@ def load(
         del table["patient"]
     names, truth = _coded(catalogue, class_names, findings, origin)
     coding = coding_of(names)
+    if class_names is None and findings is None:
+        check_are_classes(coding.counts(truth))
     coded = coding.column(truth)
     if augment is None and catalogue.augment != "none":
         catalogue.notes.append(
@@ -142,7 +147,7 @@ def load(
 
 
 def _catalogue(
-    data: Any, labels: Any, patients: Any, named: Columns, findings: Findings | None
+    data: Any, labels: Any, patients: Any, named: Columns, findings: Findings | None, class_names: Sequence[str] | None
 ) -> tuple[np.ndarray | None, Catalogue]:
     if isinstance(data, pd.DataFrame):
         sheet = read_sheet(data, named)
@@ -162,20 +167,15 @@ def _catalogue(
         raise InputError(f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone.")
     if named != Columns():
         raise InputError("The column options describe a sheet, and an .npz file has none.")
-    array, catalogue = read_npz(path)
-    if path.name.casefold().startswith("breastmnist"):  # nothing inside the file says so
-        catalogue.warnings.append(
-            "In BreastMNIST class 0 is malignant and 1 is normal or benign. Unless --positive-class 0 is given, "
-            "sensitivity and specificity change places."
-        )
-    return array, catalogue
+    return read_npz(path, class_names)
 
 
 def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, origin: str) -> list[Inspection]:
     """Drop what cannot be used. The table's index stays the source's row."""
     table = catalogue.table
     parts = table.part if "part" in table else ["train"] * len(table)
-    usable = {}
+    usable, catalogue.unlabelled = {}, count_unlabelled(table)
+    catalogue.sample_fault = sample_fault(table)
     for row, (file, label, part, found) in enumerate(
         zip(table.file, table.label, parts, inspect(source, frame), strict=True)
     ):
@@ -192,6 +192,20 @@ def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, o
         raise InputError(f"{origin} has no usable image: {reasons}.")
     catalogue.table = table.iloc[list(usable)].assign(digest=[found.digest for found in usable.values()])
     return list(usable.values())
+
+
+def _mark_near_copies(table: pd.DataFrame, source: ImageSource, found: list[Inspection], frame: int | None) -> None:
+    """Give the images of one picture a `copy_group`: the least of their digests."""
+    source.sketches = np.zeros((len(source.files), SIDE, SIDE), np.uint8)
+    source.sketches[table.index] = np.frombuffer(b"".join(each.sketch for each in found), np.uint8).reshape(
+        -1, SIDE, SIDE
+    )
+    distinct = table.digest.drop_duplicates().sort_values()
+    pairs = near_copies(source.sketches[distinct.index], lambda at: source.raster(distinct.index[at], frame).values)
+    if len(pairs):
+        groups = distinct.groupby(components(pairs.T, len(distinct)))
+        names = groups.transform("first").where(groups.transform("size") > 1, "")
+        table["copy_group"] = table.digest.map(dict(zip(distinct, names, strict=True)))
 
 
 def _coded(

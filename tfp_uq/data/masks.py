@@ -10,6 +10,7 @@ import numpy as np
 from tfp_uq.data.catalogue import Catalogue
 from tfp_uq.data.decoding import decode
 from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.errors import InputError
 
 _MASK_WORD = re.compile(r"(?<![a-z])(masks?|segs?|segmentations?|gt|ground[ _-]?truth|annotations?)(?![a-z])")
 _WITH_ENDING = re.compile(r"(.+?)([ _.-][a-z][a-z_ -]*)\d*")
@@ -18,8 +19,8 @@ _MOST_GROUPS = 10
 _FLAT, _UTTERLY_FLAT = 0.9, 0.98  # the share of an image that its few commonest values fill
 
 
-def set_masks_aside(catalogue: Catalogue, frame: int | None) -> None:
-    """Skip files that are masks by both name and pixels. Warn where the evidence is weaker."""
+def set_masks_aside(catalogue: Catalogue, frame: int | None, *, is_told: bool) -> None:
+    """Skip files that are masks by both name and pixels. Where that is doubtful, a sheet or a layout must tell."""
     files = catalogue.table.file.tolist()
     twins = _twins(files)
     named = collections.defaultdict(list)
@@ -45,11 +46,11 @@ def set_masks_aside(catalogue: Catalogue, frame: int | None) -> None:
     for group in sorted([*twins, *by_folder.values()], key=len, reverse=True)[:_MOST_GROUPS]:
         if 2 < len(group) < len(files) and suspects.isdisjoint(group) and are_masks(group, _UTTERLY_FLAT):
             doubtful.update(group)
-    if doubtful:
-        catalogue.notes.append(f"One of the files that may be masks is {min(doubtful)}.")
-        catalogue.warnings.append(
-            f"{len(doubtful):,} files may be segmentation masks, by their names or their few shades. "
-            "They count as cases unless they are moved out of the folder, or a sheet leaves them out."
+    if doubtful and not is_told:
+        raise InputError(
+            f"{len(doubtful):,} files, such as {min(doubtful)}, may be segmentation masks, by their names or their few "
+            "shades. If they are, move them out of the folder. If they are cases, say so with --layout, such as "
+            "--layout class, or list the cases in a sheet."
         )
 
 

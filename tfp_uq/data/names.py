@@ -21,6 +21,10 @@ _PARTS = {
 PARTS = tuple(_PARTS)
 _PART_OF = {spelling: part for part, spellings in _PARTS.items() for spelling in spellings}
 
+# MedMNIST's sets of two classes, in the order of their numbers, and the names in any other file with its keys.
+MEDMNIST = {"breastmnist": ("malignant", "normal or benign"), "pneumoniamnist": ("normal", "pneumonia")}
+UNNAMED = ("class 0", "class 1")
+
 _HEALTHY = re.compile(r"(no|not)([ _-]\D*)?|non\D*|normal|healthy|benign|neg(ative)?|control|false|absent")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d{1,2})")
 _MERGED = "that differ only in case or spacing were merged"
@@ -85,6 +89,9 @@ def sounds_healthy(name: str) -> bool:
 
 def class_index(name: object, class_names: Sequence[str], option: str) -> int:
     """The class that the user means by `name`."""
+    for numbered in (*MEDMNIST.values(), UNNAMED):
+        if set(numbered) == set(class_names) and str(name) in ("0", "1"):
+            name = numbered[int(str(name))]
     matches = [at for at, known in enumerate(class_names) if same_form(known) == same_form(str(name))]
     if not matches:
         raise InputError(

@@ -6,7 +6,6 @@ import dataclasses
 import os
 import tempfile
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from tfp_uq.data.decoding import decode
 from tfp_uq.data.gate import is_off_scale
 from tfp_uq.data.preprocessing import Preprocessing, preprocess
 from tfp_uq.data.raster import Raster, UnreadableImage
-from tfp_uq.errors import InputWarning
+from tfp_uq.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -34,6 +33,7 @@ class ImageSource:
     def __init__(self, files: Sequence[str], root: Path = Path(), array: np.ndarray | None = None) -> None:
         self.files, self.root, self.array = list(files), root, array
         self.origin = root.resolve() if array is None else None  # where a later run can find the images
+        self.sketches = np.zeros((0, 0, 0), np.uint8)  # by row, once `load` has opened the images
         self._stores: dict[Preprocessing, _Store] = {}
 
     def raster(self, row: int, frame: int | None) -> Raster:
@@ -87,7 +87,7 @@ class ImageSource:
 
 
 def _is_preprocessed(array: np.ndarray, rule: Preprocessing) -> bool:
-    """Whether these are images that `rule` has already read. Warns where they could as well be raw."""
+    """Whether these are images that `rule` has already read. An error where they could as well be raw."""
     if rule.intensity in ("window", "depth") or array.dtype.kind != "f" or array.shape[1:] != (*rule.size, 3):
         return False
     sample = array[:: -(-len(array) // _ROWS_IN_FLIGHT) or 1]
@@ -96,20 +96,14 @@ def _is_preprocessed(array: np.ndarray, rule: Preprocessing) -> bool:
     if rule.intensity == "stretch":
         if (np.ptp(sample, axis=(1, 2, 3)) > 254.9).all():
             return False  # stretching them again changes nothing
-        is_scaled = False
     else:
         low, high = rule.intensity
         if np.mean((sample < low) | (sample > high)) > 0.5:
             return True
-        is_scaled = high - low > 4 * 255  # as raw values, they would be nearly flat
-    warnings.warn(
-        "These pixels could be raw values, or already scaled to 0 to 255 by this study's intensity rule. They are "
-        f"taken as {'scaled' if is_scaled else 'raw'}. To be sure, pass the files, or pass scaled pixels to "
-        "`uq.predict(study.model, ...)`.",
-        InputWarning,
-        stacklevel=3,
+    raise InputError(
+        "These pixels could be raw values, or already scaled to 0 to 255 by this study's intensity rule. Pass the files, "
+        "or raw values as whole numbers, or pass scaled pixels to `uq.predict(study.model, ...)`."
     )
-    return is_scaled
 
 
 class _Store:

@@ -17,12 +17,24 @@ from tfp_uq.data.joining import FileIndex, pair_rows
 from tfp_uq.data.names import part_named, same_form, whole_number
 from tfp_uq.errors import InputError, listing
 from tfp_uq.storage import PathLike
-from tfp_uq.tables import as_text, find_column, key, notes_of, read_table, warnings_of
+from tfp_uq.tables import as_text, find_column, key, notes_of, read_table
 
 __all__ = ["Columns", "join_sheet", "listed_files", "read_sheet"]
 
 # Columns of our own tables and of a predictions CSV.
-_RESERVED = {"file", "label", "patient", "part", "digest", "low", "high", "row", "prediction", "prediction_set"}
+_RESERVED = {
+    "file",
+    "label",
+    "patient",
+    "part",
+    "digest",
+    "copy_group",
+    "low",
+    "high",
+    "row",
+    "prediction",
+    "prediction_set",
+}
 _RESERVED |= {"aleatoric", "epistemic", "unfamiliarity", "unfamiliar", "refer", "refer_reason", "in_doubt", "ruled_out"}
 _MOST = 0.9
 
@@ -60,13 +72,13 @@ def join_sheet(
     whole_paths: bool = False,
     to_predict: Sequence[str] | None = None,
     findings: Findings | None = None,
+    has_pattern: bool = False,
 ) -> None:
     """Give each file its row. Whatever does not pair off is listed as skipped.
 
     With `to_predict`, a model's classes, the sheet needs no labels. `findings` reads several for each row.
     """
     catalogue.notes += notes_of(sheet)
-    catalogue.warnings += warnings_of(sheet)
     index = FileIndex(catalogue.table.file, whole_paths)
     file = columns.file_column(sheet, index, named, source)
     if index.find(file) and key(file) not in FILE_NAMES:
@@ -103,9 +115,10 @@ def join_sheet(
         rows["label"] = findings.texts(sheet, labels, source) if findings else columns.labels_in(sheet[labels], source)
     used = _row_of_each_file(catalogue, index, sheet[file], rows, source)
     classes = set(labels if findings and len(labels) > 1 else rows.get("label", ())) | set(to_predict or ())
-    if patient or "patient" not in catalogue.table:
-        units = (sheet if patient else others).loc[used]
-        catalogue.patient_warnings = columns.patient_warnings(units, patient, len(classes))
+    if patient:
+        columns.check_not_rounded(sheet[patient].loc[used], source)
+    if not has_pattern and "patient" not in catalogue.table:
+        _add_units(catalogue, rows, others.loc[used], len(classes), source)
     if patient and key(patient) not in PATIENT_NAMES:  # a lesion or a slide stays a column under its own name
         others = others.join(sheet[patient])
     taken = _RESERVED | {f"p_{name}" for name in classes}
@@ -113,6 +126,17 @@ def join_sheet(
     rows = rows.loc[used].reset_index(drop=True)
     _compare_parts(catalogue, rows)
     catalogue.table = catalogue.table.drop(columns=list(rows), errors="ignore").join(rows)
+
+
+def _add_units(catalogue: Catalogue, rows: pd.DataFrame, others: pd.DataFrame, classes: int, source: str) -> None:
+    """Images with no patient get their lesion or other unit in its place, so that the split keeps it whole."""
+    known = rows.get("patient", pd.Series("", rows.index)).loc[others.index]
+    if (known != "").all() or not (unit := columns.unit_column(others[known == ""], classes, source)):
+        return
+    units = others[unit].map(columns.unless_missing).map(whole_number)
+    owners = known.where(known != "").groupby(units.where(units != "")).transform("first")
+    rows["patient"] = known.where(known != "", owners.fillna(units))
+    catalogue.notes.append(columns.unit_note(unit))
 
 
 def _optional_labels(catalogue: Catalogue, sheet: pd.DataFrame, class_names: Sequence[str]) -> list[str]:
@@ -147,12 +171,13 @@ def _row_of_each_file(
             f"{len(cells):,} rows name no single image. Did names lose leading zeros, or do they need their folders?"
         )
     if disputed:
-        catalogue.warnings.append(
-            f"{len(disputed):,} of the images have rows that disagree, and were skipped. If each row is one of "
-            "several findings or readers, the images that remain are the easier ones."
+        first = min(disputed)
+        raise InputError(
+            f"{source}: {len(disputed):,} of the images have rows that disagree, such as {first} in rows "
+            f"{listing(lines[first])}. Leaving them out would leave only the easier images. Give each one row with its "
+            "agreed label, or with its findings joined by | and --multi-label."
         )
     catalogue.drop(~catalogue.table.file.isin(lines), "has no row in the sheet")
-    catalogue.drop(catalogue.table.file.isin(disputed), "has several rows in the sheet that disagree")
     return [lines[name][0] for name in catalogue.table.file]
 
 

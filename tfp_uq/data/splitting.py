@@ -16,17 +16,21 @@ _ATTEMPTS = 200
 
 
 def linked_groups(table: pd.DataFrame) -> np.ndarray:
-    """A number for each case, shared by cases that a patient or an exact copy links."""
-    from scipy.sparse import coo_array, csgraph
-
+    """A number for each case, shared by cases that a patient or a copy links."""
     rows = np.arange(len(table))
     links = [np.stack([rows, rows])]
-    for column in {"patient", "digest"} & set(table):
-        values = table[column].to_numpy(dtype=object)
+    for column in {"patient", "digest", "copy_group"} & set(table):
+        values = table[column].astype(object).fillna("").to_numpy()
         first = pd.Series(rows).groupby(values).transform("first").to_numpy()
         links.append(np.stack([rows, first])[:, values != ""])
-    ends = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(rows), len(rows)))
+    return components(np.concatenate(links, axis=1), len(rows))
+
+
+def components(links: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` things, shared by those that a chain of `[2, link]` joins."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1]
 
 
@@ -83,14 +87,20 @@ def _quotas(count: int, wanted: np.ndarray, assigned: np.ndarray) -> np.ndarray:
     return quotas
 
 
+def without_leaks(table: pd.DataFrame) -> np.ndarray:
+    """A given split's parts, with whatever is linked across them in the earliest, so that later ones stay unseen."""
+    ranks = table.part.map({part: rank for rank, part in enumerate(PARTS)})
+    return np.array(PARTS, object)[ranks.groupby(linked_groups(table)).transform("min").to_numpy(int)]
+
+
 def assign_parts(
     table: pd.DataFrame, shares: Sequence[float], seed: int, labels: np.ndarray | None = None
 ) -> np.ndarray:
-    """Each case's part. A given split is kept, and only what it lacks is made."""
+    """Each case's part. A given split is kept but for its leaks, and only what it lacks is made."""
     if len(shares) != 4 or min(shares) <= 0:
         raise InputError(f"`shares` must be four positive numbers, for {', '.join(PARTS)}. Received: {shares}")
     share = dict(zip(PARTS, shares, strict=True))
-    parts = table.part.to_numpy(dtype=object).copy() if "part" in table else np.full(len(table), "train", object)
+    parts = without_leaks(table) if "part" in table else np.full(len(table), "train", object)
     groups, labels = linked_groups(table), table.label.to_numpy() if labels is None else labels
 
     only_train = may_only_train(table, groups)

@@ -9,23 +9,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.audit import BY_IMAGE, UNITS_AS_PATIENTS
+from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.data.cases import Cases, Split
-from tfp_uq.data.columns import PATIENT_NAMES, unless_missing
+from tfp_uq.data.columns import PATIENT_NAMES, UNITS_AS_PATIENTS, unless_missing
+from tfp_uq.data.marks import MARK
 from tfp_uq.data.names import same_form
 from tfp_uq.errors import InputError, listing
 from tfp_uq.tables import as_text, find_column, key
 
+SLIDE_NAMES = ("slide", "slideid", "slidename")
+_OUR_COLUMNS = {"file", "label", "patient", "part", "digest", "copygroup", "heldoutby", "images", "x", "y", "tileside"}
+_OUR_COLUMNS |= {*SLIDE_NAMES, key(MARK)}
 
-def column_named(columns: Iterable[str], name: str, why: str) -> str:
+
+def column_named(
+    columns: Iterable[str], name: str, why: str, advice: str = " Beside images, --labels gives a sheet that has it."
+) -> str:
     """The column that the user means. A sheet's `patient_id` has become `patient` by now."""
-    known = [column for column in columns if column not in ("digest", "part")]
+    known = [column for column in columns if column not in ("digest", "copy_group", "part")]
     if "patient" in known and key(name) in PATIENT_NAMES and key(name) not in map(key, known):
         return "patient"
     try:
         return find_column(pd.DataFrame(columns=known), name, "The data")
     except InputError as error:
-        raise InputError(f"{error} {why}. Beside images, --labels gives a sheet that has it.") from None
+        raise InputError(f"{error} {why}.{advice}") from None
+
+
+def used_columns(columns: Iterable[str], named: Iterable[str | None]) -> list[str]:
+    """Those that tfp-uq itself reads, and those that the user `named` for a purpose."""
+    columns, wanted = list(columns), {*_OUR_COLUMNS, *map(key, filter(None, named))}
+    return [column for column in columns if key(column) in wanted]
 
 
 def forms_of(values: Any) -> np.ndarray:
@@ -64,11 +77,10 @@ def with_units(cases: Cases, name: str | None) -> Cases:
     table = table.assign(patient=patients.fillna(table[column].groupby(numbers).transform("first").map(as_text)))
     if "patient" in cases.table:
         return dataclasses.replace(cases, table=table)
-    stale = (BY_IMAGE, f"'{column}' looks like a patient")
     audit = dataclasses.replace(
         cases.audit,
         notes=[*cases.audit.notes, f"{UNITS_AS_PATIENTS} '{column}' counts as a patient of its own."],
-        warnings=[text for text in cases.audit.warnings if not text.startswith(stale)],
+        warnings=[text for text in cases.audit.warnings if text != BY_IMAGE],
     )
     return dataclasses.replace(cases, table=table, audit=audit)
 

@@ -54,13 +54,13 @@ class Unlabelled:
         encoding: str | None = None,
     ) -> None:
         share = share_of(shard)
-        sheet = open_sheet(labels, Columns(file_column, label_column, patient_column), encoding)
+        sheet = open_sheet(labels, Columns(file_column, label_column, patient_column), encoding, patient_pattern)
         has_options = any(option is not None for option in (sheet, patient_pattern, layout))
         array, findings = None, Findings.if_wanted(False, class_names)
         if len(paths) == 1 and Path(paths[0]).suffix.lower() == ".npz" and Path(paths[0]).is_file():
             if has_options:
                 raise InputError("A sheet, a layout and a pattern describe image files, and an .npz file has none.")
-            array, catalogue = read_npz(Path(paths[0]))
+            array, catalogue = read_npz(Path(paths[0]), class_names)
             if findings and catalogue.matrix is not None:
                 catalogue.table["label"] = findings.of_matrix(catalogue.matrix)
         else:
@@ -90,7 +90,7 @@ class Unlabelled:
         self.table = table.iloc[share]
         self.skipped = catalogue.skipped
         self.notes = list(dict.fromkeys(catalogue.notes)) if has_options else []
-        self.warnings = [*dict.fromkeys(catalogue.warnings), *catalogue.patient_warnings] if has_options else []
+        self.warnings = list(dict.fromkeys(catalogue.warnings)) if has_options else []
         self.unreadable: dict[int, str] = {}
 
     def chunks(self, preprocessing: Preprocessing, length: int) -> Iterator[np.ndarray]:
@@ -165,6 +165,5 @@ def _merged(catalogues: list[Catalogue]) -> Catalogue:
         merged.skipped += part.skipped
         merged.notes += part.notes
         merged.warnings += part.warnings
-        merged.patient_warnings += part.patient_warnings
     merged.table = pd.concat(tables).drop_duplicates("file", ignore_index=True).astype(object).fillna("")
     return merged

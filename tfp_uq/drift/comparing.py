@@ -9,11 +9,12 @@ import numpy as np
 
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift.martingale import Trace, trace_evidence
-from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample, Samples, samples_of
+from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample, Samples, samples_of, shares_by_patient
 
 DEFAULT_RATE = 0.05
 MEASURES = (UNFAMILIARITY, DOUBT, MIX)
 _LINES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 0.995)  # as quantiles of the reference
+_SHARE_LINES = (0.05, 0.2, 0.5, 0.8)
 _FEWEST_FOR_A_SHARE = 10
 
 
@@ -85,9 +86,37 @@ def trace_measures(
 
 
 def _traces(samples: Samples, steps: np.ndarray, measures: Sequence[str], dated: bool) -> dict[str, Trace]:
-    if not samples.may_be_one_patient:
-        return trace_measures(samples.reference, samples.new, steps, measures, dated=dated)
-    return {UNFAMILIARITY: _trace_as_one_patient(samples, steps)} if UNFAMILIARITY in measures else {}
+    traces = (
+        {}
+        if samples.may_be_one_patient
+        else trace_measures(samples.reference, samples.new, steps, measures, dated=dated)
+    )
+    if UNFAMILIARITY in measures and not samples.names_patients:
+        gross = _trace_as_one_patient(samples, steps)
+        traces = {name: _times(trace, 0.5) for name, trace in traces.items()}
+        traces[UNFAMILIARITY] = _either(traces[UNFAMILIARITY], _times(gross, 0.5)) if traces else gross
+    if MIX in traces and (shares := shares_by_patient(samples)) is not None:
+        by_patient = _trace_shares(*shares, steps, dated)
+        traces[MIX] = _either(_times(traces[MIX], 0.5), _times(by_patient, 0.5 / len(measures)))
+    return traces
+
+
+def _times(trace: Trace, stake: float) -> Trace:
+    return Trace(trace.log_evidence + np.log(stake), trace.start)
+
+
+def _either(one: Trace, other: Trace) -> Trace:
+    start = np.where(one.log_evidence >= other.log_evidence, one.start, other.start)
+    return Trace(np.logaddexp(one.log_evidence, other.log_evidence), start)
+
+
+def _trace_shares(known: np.ndarray, new: np.ndarray, rows: np.ndarray, steps: np.ndarray, dated: bool) -> Trace:
+    """Lines through the reference patients' shares of each class, with one whole vote for each new patient."""
+    lines = np.quantile(known, _SHARE_LINES, axis=0, method="inverted_cdf")
+    above, is_above = ((side[:, None] > lines).reshape(len(side), -1) for side in (known, new))
+    votes = np.zeros((steps.max() + 1, lines.size, 2))
+    np.add.at(votes, steps[rows], np.stack([is_above, ~is_above], axis=-1))
+    return trace_evidence(np.stack([above.sum(axis=0) + 1, (~above).sum(axis=0)], axis=-1), votes, may_start_late=dated)
 
 
 def _lines(reference: Sample, new: Sample, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -10,14 +10,22 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.columns import FILE_NAMES, PATIENT_NAMES, Columns, patient_column, patient_warnings, unless_missing
+from tfp_uq.data.columns import (
+    FILE_NAMES,
+    PATIENT_NAMES,
+    Columns,
+    check_not_rounded,
+    patient_column,
+    unit_column,
+    unless_missing,
+)
 from tfp_uq.data.names import same_form, unify, whole_number
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError, listing
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import numbers_in, refuse
 from tfp_uq.predictions_csv.probability_columns import is_probability_heading, probability_columns
-from tfp_uq.tables import find_column, key, notes_of, read_table, warnings_of
+from tfp_uq.tables import find_column, key, notes_of, read_table
 from tfp_uq.tasks import Task, task_for
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -32,7 +40,7 @@ class Log(NamedTuple):
 def read_log(path: Path, class_names: Sequence[str], named: Columns, encoding: str | None = None) -> Log:
     headings = {*FILE_NAMES, *PATIENT_NAMES, UNFAMILIARITY, *map(key, filter(None, dataclasses.astuple(named)))}
     table = read_table(path, lambda cell: key(cell) in headings or is_probability_heading(cell), encoding)
-    notes, warnings = notes_of(table), warnings_of(table)
+    notes, warnings = notes_of(table), []
     table = table.map(unless_missing)
     of_class = _class_columns(table, class_names, path)
     answered = (table[list(of_class.values())] != "").any(axis=1)
@@ -60,10 +68,11 @@ def read_log(path: Path, class_names: Sequence[str], named: Columns, encoding: s
         warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the images best.")
     rest = table.drop(columns=[*of_class.values(), "label", "patient", "file"], errors="ignore")
     columns = {name: cells.to_numpy() for name, cells in rest.items()}
-    warnings += patient_warnings(table if patient else rest, patient, len(class_names))
+    patient = patient or unit_column(rest.drop(columns=[file], errors="ignore"), len(class_names), path)
     if file:
         columns["file"] = table[file].to_numpy()
     if patient:
+        check_not_rounded(table[patient], path)
         patients, merged = unify(table[patient].map(whole_number), "Patient IDs")
         columns["patient"] = np.array(patients, object)
         warnings += merged

@@ -74,7 +74,7 @@ def conclude(comparison: Comparison, rate: float, class_names: Sequence[str], wa
     first, last = comparison.changed_steps(rate)
     summary = [
         f"Drift was found in {_counted(result)} ({stated(p_value)}). {'The later ones' if first else 'They'} differ "
-        "from the images that the study's rule was certified on, so its bound cannot be trusted for them."
+        "from the images that the study's rule was certified on, so its promise does not hold for them."
     ]
     if (days := comparison.days) is not None:
         alarm = int(np.argmax(comparison.log_evidence >= -np.log(rate)))
@@ -138,10 +138,11 @@ def _counting_warnings(comparison: Comparison) -> list[str]:
             "These images name no patients, and the study's patients had many images each. All were counted as one "
             f"patient's, so only a gross change can show. {advice}"
         ]
-    if not samples.names_patients and samples.images_each > 1:
+    if not samples.names_patients:
         return [
-            f"These images name no patients, so every {samples.images_each:.1f} were counted as one, as in the study. "
-            f"If a patient has many more, an alarm may be false. {advice}"
+            f"These images name no patients, so to avoid a false alarm every {1 / samples.new.votes[0]:.0f} were counted "
+            f"as one patient's, and a small change may not show. {advice} If all are of different patients, give "
+            "--patient-pattern '(.+)'."
         ]
     if returning := int((samples.new.votes == 0).sum()):
         return [f"A patient counts once, on their first day. That left out {counted(returning, 'later image')}."]

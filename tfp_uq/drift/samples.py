@@ -13,22 +13,26 @@ from tfp_uq.predictions import patient_numbers
 
 UNFAMILIARITY, DOUBT, MIX = "unfamiliarity", "doubt", "mix"
 _MANY_IMAGES = 10  # where patients have so many, such as patches of a slide, one patient may have any number
+# Unnamed images may be of few patients. So many count as one patient or, of a large set, the root of their number.
+_UNNAMED_EACH = 10
+_FEWEST_FOR_A_MIX = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sample:
-    """`measures` are `[image]`, but the mix is each class's probability, `[image, class]`."""
+    """`measures` are `[image]`, but the mix is each class's probability, `[image, class]`, as `decided` is."""
 
     measures: dict[str, np.ndarray]
     patients: np.ndarray
     votes: np.ndarray
+    decided: np.ndarray
 
     def __len__(self) -> int:
         return len(self.votes)
 
     def __getitem__(self, rows: Any) -> Sample:
         measures = {name: values[rows] for name, values in self.measures.items()}
-        return Sample(measures, self.patients[rows], self.votes[rows])
+        return Sample(measures, self.patients[rows], self.votes[rows], self.decided[rows])
 
     def mean(self, name: str) -> Any:
         return np.average(self.measures[name], axis=0, weights=self.votes)
@@ -60,19 +64,43 @@ def samples_of(reference: Decisions, new: Decisions, steps: np.ndarray) -> Sampl
     if images_each >= _MANY_IMAGES:
         patients[unnamed] = patients.max()
 
-    if not unnamed.all():
-        is_first_day = steps == pd.Series(steps).groupby(patients).transform("min").to_numpy()
-        known_votes, votes = 1 / sizes, is_first_day / np.bincount(patients, is_first_day)[patients]
-    elif images_each >= _MANY_IMAGES:
-        known_votes, votes = 1 / sizes, np.full(len(new), 1 / len(new))
-    else:  # both sides by image, since patients with more images are often the sicker ones
-        known_votes, votes = (np.full(len(side), 1 / images_each) for side in (reference, new))
+    is_first_day = steps == pd.Series(steps).groupby(patients).transform("min").to_numpy()
+    known_votes, votes = 1 / sizes, is_first_day / np.bincount(patients, is_first_day)[patients]
+    if images_each >= _MANY_IMAGES and unnamed.all():
+        votes = np.full(len(new), 1 / len(new))
+    elif images_each < _MANY_IMAGES:
+        votes[unnamed] = 1 / max(_UNNAMED_EACH, np.sqrt(unnamed.sum()))
+        if unnamed.all():  # both sides by image, since patients with more images are often the sicker ones
+            known_votes = np.full(len(reference), 1 / images_each)
     return Samples(
-        Sample(_measures(reference), known, known_votes),
-        Sample(_measures(new), patients, votes),
+        Sample(_measures(reference), known, known_votes, reference.task.coding.present(reference.prediction)),
+        Sample(_measures(new), patients, votes, new.task.coding.present(new.prediction)),
         not unnamed.all(),
         images_each,
     )
+
+
+def shares_by_patient(samples: Samples) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Of equally many images from each patient, the share decided for each class: `[patient, class]` for either side.
+
+    The third is a row of each new patient's. A patient's mix varies far less than one image's class does, so this shows
+    a change that a vote for each patient cannot. None where patients have too few images.
+    """
+    sides = samples.reference, samples.new[samples.new.votes > 0]
+    count = int(min(np.median(np.unique(side.patients, return_counts=True)[1]) for side in sides))
+    if not samples.names_patients or count < _FEWEST_FOR_A_MIX:
+        return None
+
+    def shares(side: Sample, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        order = np.lexsort(side.decided.T)[np.random.default_rng(0).permutation(len(side))]
+        taken = pd.DataFrame(side.decided[order], rows[order]).groupby(side.patients[order]).head(count)
+        owners = pd.Series(side.patients, rows)[taken.index].to_numpy()
+        is_enough = taken.groupby(owners).size().to_numpy() == count
+        first = taken.index.to_series().groupby(owners).first().to_numpy()
+        return taken.groupby(owners).mean().to_numpy()[is_enough], first[is_enough]
+
+    known = shares(sides[0], np.arange(len(sides[0])))[0]
+    return known, *shares(sides[1], np.flatnonzero(samples.new.votes > 0))
 
 
 def _measures(cases: Decisions) -> dict[str, np.ndarray]:

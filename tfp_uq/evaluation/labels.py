@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from tfp_uq.evaluation.calibration import BINS, confidence_bins
-from tfp_uq.evaluation.measures import BinnedGap, Mean, MeanPrecision, Measure, Ranked, Sample, Undefined, Units
-from tfp_uq.evaluation.table import METRICS, area_under_roc, ranks_of
+from tfp_uq.evaluation.measures import AreaUnderRoc, BinnedGap, Mean, MeanPrecision, Measure, Sample, Undefined, Units
+from tfp_uq.evaluation.table import METRICS, ranks_of
 
 _AS_FOR_CLASSES = ("accuracy", "aurc", "augrc", "kept", "kept_error", "unfamiliar", "set_size")
-_DISCRIMINATION = ("sensitivity", "specificity", "precision", "npv", "f1", "auc", "average_precision")
+_OF_ANY_FINDING = ("sensitivity", "specificity", "precision", "npv")
+_DISCRIMINATION = ("sensitivity", "specificity", "macro_precision", "f1", "auc", "average_precision")
 _OF_ONE_LABEL = ("auc", "average_precision", "sensitivity", "specificity")
 
 
@@ -28,8 +29,8 @@ def label_measures(sample: Sample) -> dict[str, Measure | None]:
     def share_of_findings(counts: np.ndarray) -> Measure:
         return Mean(sample, counts / np.maximum(findings, 1), findings)
 
-    measures = {name: METRICS[name].measure(sample) for name in _AS_FOR_CLASSES}
-    measures |= _discrimination(sample, labels, judged_labels(labels))
+    measures: dict[str, Measure | None] = {**_discrimination(sample, labels, judged_labels(labels))}
+    measures |= {name: METRICS[name].measure(sample) for name in (*_AS_FOR_CLASSES, *_OF_ANY_FINDING)}
     measures["ece"] = _ece(sample, known)
     # The worst unit has typical predictions, and the labels that they thought least likely.
     measures["nll"] = Mean(
@@ -62,10 +63,9 @@ def _discrimination(sample: Sample, labels: np.ndarray, judged: list[int]) -> di
     return {
         "sensitivity": Mean(sample, right, truth),
         "specificity": Mean(sample, right, known & ~truth),
-        "precision": Mean(sample, right, known & decided, empty=0),
-        "npv": Mean(sample, right, known & ~decided),
+        "macro_precision": Mean(sample, right, known & decided, empty=0),
         "f1": Mean(sample, right, known & (truth | decided), then=lambda jaccard: 2 * jaccard / (1 + jaccard)),
-        "auc": Ranked(sample, area_under_roc, ranks, truth, smaller_side, known=known),
+        "auc": AreaUnderRoc(sample, ranks, truth, smaller_side, known),
         "average_precision": MeanPrecision(sample, ranks, truth, known),
     }
 

@@ -186,6 +186,28 @@ class Ranked(_Average):
         return np.array([self.formula(others, events) for others, events in self.counts(weights)])
 
 
+class AreaUnderRoc(Ranked):
+    """The imagined unit is of ordinary size, and at worst 0.5 lower than the rest: for a good model, chance.
+
+    A large one whose every case is ranked backwards would make the interval twice as wide as patients vary.
+    """
+
+    def __init__(
+        self, units: Units, scores: np.ndarray, events: np.ndarray, among: np.ndarray, known: np.ndarray | None = None
+    ) -> None:
+        super().__init__(units, self._area, scores, events, among, known=known)
+        self.imagined_cases *= self.among.sum(axis=1) / np.maximum((self.among > 0).sum(axis=1), 1) / self.sizes
+
+    def ends(self, weights: np.ndarray, imagined: np.ndarray, limits: Limits) -> Ends:
+        observed = self.value(np.ones((len(weights), 1)))[0]
+        return super().ends(weights, imagined, (max(observed - 0.5, 0), min(observed + 0.5, 1)))
+
+    @staticmethod
+    def _area(others: np.ndarray, events: np.ndarray) -> np.ndarray:
+        earlier = events.cumsum(axis=0)
+        return (others * (earlier - events / 2)).sum(axis=0) / (earlier[-1] * others.sum(axis=0))
+
+
 class MeanPrecision(Ranked):
     """The mean, over events, of the share of events among the cases that score no higher.
 

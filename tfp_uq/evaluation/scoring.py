@@ -20,9 +20,10 @@ from tfp_uq.tasks import Labels, Task
 def metrics(results: Predictions | Decisions) -> dict[str, float]:
     """Every metric, by name. One that these cases cannot give is NaN.
 
-    With two classes, `sensitivity`, `specificity`, `precision`, `npv`, `f1`, `auc` and `average_precision`
-    are the disease's; if that is unknown, only `auc` is defined. With more they are macro averages of each class
-    against the rest, and are undefined if a class is absent. `brier` sums over classes, so with two it is twice
+    `sensitivity`, `specificity`, `precision` (the positive predictive value) and `npv` are of any disease against
+    none, and are undefined unless a class is known to be healthy. With two classes, `f1`, `auc` and `average_precision`
+    are the disease's. With more, they and `macro_precision` are macro averages: means of each class against the rest,
+    which are undefined if a class is absent. `brier` sums over classes, so with two it is twice
     the one-column score. `aurc` and `augrc` are the top probability's. Decisions add `kept`, `kept_error`,
     `missed`, `unfamiliar`, `set_coverage` and `set_size`, as far as their policy defines them.
 

@@ -14,6 +14,7 @@ import numpy as np
 from tfp_uq.evaluation import selective
 from tfp_uq.evaluation.calibration import BINS, confidence_bins
 from tfp_uq.evaluation.measures import (
+    AreaUnderRoc,
     BinnedGap,
     Formula,
     Limits,
@@ -53,26 +54,24 @@ def _judged(sample: Sample) -> list[int] | None:
     return None if sample.task.positive is None else [sample.task.positive]
 
 
-def _agreement(among: Formula, apart: bool = True) -> Callable[[Sample], Measure]:
-    """How often truth and decision agree about a class, among the cases that `among(truth, decided)` picks."""
+def _of_disease(among: Formula) -> Callable[[Sample], Measure]:
+    """How often truth and decision agree on whether there is any disease, among `among(truth, decided)`."""
 
     def measure(sample: Sample) -> Measure:
-        if (judged := _judged(sample)) is None:
+        task, labels = sample.task, sample.cases.labels
+        if not task.knows_disease:
             return Undefined()
-        truth, decided = sample.truth[:, judged], sample.decided[:, judged]
-        if sample.task.roles.screens:
-            truth, decided = (
-                sample.task.diseased(at)[:, None] for at in (sample.cases.labels, sample.cases.prediction)
-            )
-        return Mean(sample, truth == decided, among(truth, decided), apart=apart)
+        truth, decided = task.diseased(labels), task.diseased(sample.cases.prediction)
+        is_known = truth | task.coding.known(labels).all(axis=1)
+        return Mean(sample, truth == decided, among(truth, decided) & is_known)
 
     return measure
 
 
-def _precision(sample: Sample) -> Measure:
-    if sample.classes == 2 or sample.task.roles.screens:
-        return _agreement(lambda truth, decided: decided)(sample)
-    # In a macro average, a class that is present but never decided has earned a precision of 0.
+def _macro_precision(sample: Sample) -> Measure | None:
+    """A class that is present but never decided has earned a precision of 0."""
+    if sample.classes == 2:
+        return None
     return Mean(sample, sample.truth, sample.decided, empty=0) if sample.truth.any(axis=0).all() else Undefined()
 
 
@@ -115,16 +114,11 @@ def ranks_of(sample: Sample, judged: list[int]) -> np.ndarray:
     return np.transpose([rank(at) for at in judged])
 
 
-def area_under_roc(others: np.ndarray, events: np.ndarray) -> np.ndarray:
-    earlier = events.cumsum(axis=0)
-    return (others * (earlier - events / 2)).sum(axis=0) / (earlier[-1] * others.sum(axis=0))
-
-
 def _auc(sample: Sample) -> Measure:
     judged = _judged(sample) or [1]  # of two classes, either gives the same
     truth = sample.truth[:, judged]
     smaller_side = truth ^ (truth.mean(axis=0) > 0.5)
-    return Ranked(sample, area_under_roc, ranks_of(sample, judged), truth, smaller_side)
+    return AreaUnderRoc(sample, ranks_of(sample, judged), truth, smaller_side)
 
 
 def _average_precision(sample: Sample) -> Measure:
@@ -195,10 +189,11 @@ METRICS: dict[str, Metric] = {
     "balanced_accuracy": Metric(
         "Balanced accuracy", SHARE, HIGHER, (0, 1), lambda sample: Mean(sample, sample.decided, sample.truth)
     ),
-    "sensitivity": Metric("Sensitivity", SHARE, HIGHER, (0, 1), _agreement(lambda truth, decided: truth)),
-    "specificity": Metric("Specificity", SHARE, HIGHER, (0, 1), _agreement(lambda truth, decided: ~truth, apart=False)),
-    "precision": Metric("Precision", SHARE, HIGHER, (0, 1), _precision),
-    "npv": Metric("NPV", SHARE, HIGHER, (0, 1), _agreement(lambda truth, decided: ~decided, apart=False)),
+    "sensitivity": Metric("Sensitivity", SHARE, HIGHER, (0, 1), _of_disease(lambda truth, decided: truth)),
+    "specificity": Metric("Specificity", SHARE, HIGHER, (0, 1), _of_disease(lambda truth, decided: ~truth)),
+    "precision": Metric("Precision (PPV)", SHARE, HIGHER, (0, 1), _of_disease(lambda truth, decided: decided)),
+    "npv": Metric("NPV", SHARE, HIGHER, (0, 1), _of_disease(lambda truth, decided: ~decided)),
+    "macro_precision": Metric("Mean precision of the classes", SHARE, HIGHER, (0, 1), _macro_precision),
     "f1": Metric("F1", NUMBER, HIGHER, (0, 1), _f1),
     "mcc": Metric("MCC", NUMBER, HIGHER, (-1, 1), lambda sample: OfConfusion(sample, _mcc)),
     "kappa": Metric("Kappa", NUMBER, HIGHER, (-1, 1), lambda sample: _kappa(sample, 1 - np.eye(sample.classes))),

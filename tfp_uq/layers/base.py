@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import keras
@@ -144,10 +143,9 @@ def _receive_training_flag(outermost: keras.Layer) -> None:
     if keras.backend.backend() == "tensorflow":  # where any layer accepts it and passes it down
         send_training_flag(outermost)
     else:
-        warnings.warn(
+        raise ValueError(
             f"Give the `call` of '{outermost.name}' a `training` argument and pass it to its Bayesian layers, "
-            "or `fit` will train them with no noise and no KL.",
-            stacklevel=2,
+            "or `fit` would train them with no noise and no KL."
         )
 
 

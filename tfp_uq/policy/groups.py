@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from tfp_uq.data.units import forms_of
-from tfp_uq.decisions import Decisions
+from tfp_uq.data.units import column_named, forms_of
 from tfp_uq.errors import InputError
+from tfp_uq.policy.bounds import lowest_in_reach
+from tfp_uq.policy.certifier import Bound, Evidence
+from tfp_uq.policy.choosing import Walk, certified, walks
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.reach import lowest_targets
-from tfp_uq.policy.referral import certify
-from tfp_uq.policy.rule import Group, group_column
-from tfp_uq.predictions import patient_numbers
 from tfp_uq.tables import as_text
 
 MOST_GROUPS = 60
 _FEWEST_TO_FORESEE = 30  # validation cases; a group with fewer borrows everyone's
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """One value of the column that the promise is certified `within`. It has no bounds if it was too small to test."""
+
+    name: str
+    threshold: float | None = None
+    bounds: tuple[Bound, ...] = ()
+
+
+def group_column(columns: Any, name: str) -> np.ndarray:
+    return np.asarray(columns[column_named(columns, name, f"The rule has a threshold for each '{name}'")], object)
 
 
 def group_names(values: np.ndarray, column: str) -> dict[str, str]:
@@ -26,33 +41,29 @@ def group_names(values: np.ndarray, column: str) -> dict[str, str]:
     return dict(sorted(names.items()))
 
 
-def certify_groups(validation: Decisions, calibration: Decisions, score: str, goals: Goals) -> tuple[Group, ...]:
-    """The allowed error rate is shared equally (Bonferroni) among the groups that are large enough to use it."""
+def certify_groups(validation: Evidence, pooled: Walk, goals: Goals) -> Sequence[Group]:
+    """Under the doubt and the cap of the `pooled` walk.
+
+    The chance of a false promise is shared equally (Bonferroni) among the groups that are large enough to use it.
+    """
     assert goals.within is not None
-    values = [group_column(cases.calibrated.columns, goals.within) for cases in (validation, calibration)]
+    calibration, doubt = pooled.calibration, 1 - goals.confidence
+    values = [group_column(part.cases.calibrated.columns, goals.within) for part in (validation, calibration)]
     choosing, bounding = map(forms_of, values)
-    names, patients = group_names(np.concatenate(values), goals.within), patient_numbers(calibration.calibrated)
-
-    def shared_among(count: int) -> Goals:
-        return goals.updated(confidence=1 - (1 - goals.confidence) / count)
-
-    def is_large_enough(form: str, count: int) -> bool:
-        rows = bounding == form
-        lowest = lowest_targets(calibration.labels[rows], patients[rows], calibration.task, shared_among(count))
-        return all(lowest[risk] <= target for risk, target in goals.bounded.items())
-
+    sizes = {form: len(set(calibration.patients[bounding == form])) for form in sorted(set(bounding) - {""})}
     # Which groups are tested follows from their patients alone, not from the model's errors.
-    tested: list[str] = []
-    for form in sorted(set(bounding) - {""}, key=lambda form: (-len(set(patients[bounding == form])), form)):
-        if all(is_large_enough(each, len(tested) + 1) for each in (*tested, form)):
-            tested.append(form)
+    tested = [
+        form
+        for rank, form in enumerate(sorted(sizes, key=lambda form: -sizes[form]), 1)
+        if lowest_in_reach(sizes[form], 1 - doubt / rank) <= next(iter(goals.bounded.values()))
+    ]
 
-    def group(form: str) -> Group:
+    def group(form: str, name: str) -> Group:
         if form not in tested:
-            return Group(names[form])
+            return Group(name)
         own = validation[choosing == form] if (choosing == form).sum() >= _FEWEST_TO_FORESEE else validation
-        confidence = shared_among(len(tested)).confidence
-        threshold, bounds = certify(own, calibration[bounding == form], score, goals.bounded, confidence)
-        return Group(names[form], threshold, *bounds.values())
+        settings = pooled.foresight.risks, [pooled.doubt], pooled.cap, 1 - doubt / len(tested)
+        walk, bounds = certified(walks(own, calibration[bounding == form], *settings), goals.bounded)
+        return Group(name, walk.threshold(goals.bounded), bounds)
 
-    return tuple(map(group, names))
+    return [group(*named) for named in group_names(np.concatenate(values), goals.within).items()]

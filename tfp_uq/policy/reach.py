@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from tfp_uq.policy.bounds import lowest_in_reach, patient_upper
+from tfp_uq.policy.bounds import lowest_in_reach, patients_needed
 from tfp_uq.policy.goals import Goals, flag
-from tfp_uq.policy.wording import percent, risks_of, rounded_up
+from tfp_uq.policy.wording import percent, rounded_up
 from tfp_uq.tasks import Task
+from tfp_uq.tasks.risks import Risk
 
 
-def lowest_targets(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> dict[str, float]:
-    """For each bounded target, what a model with no error would certify on these cases."""
-    patients = np.unique(patients, return_inverse=True)[1]
-    diseased = np.bincount(patients, task.findings(labels))[:, None]
-    lowest = {
-        "max_error": lowest_in_reach(len(diseased), goals.confidence),
-        "max_missed": patient_upper(0 * diseased, diseased, goals.confidence)[0],
+def patients_by_risk(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> dict[Risk, int]:
+    return {
+        risk: len(np.unique(patients if risk.about is None else patients[risk.about(labels)]))
+        for risk in task.risks()
+        if risk.goal in goals.bounded
     }
-    return {risk: float(lowest[risk]) for risk in goals.bounded}
+
+
+def has_little_room(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> bool:
+    """Where a bound's own margin takes over half of its target, hardly any real model fits into the rest."""
+    counts = patients_by_risk(labels, patients, task, goals)
+    return any(
+        2 * lowest_in_reach(count, goals.confidence) > goals.bounded[risk.goal] for risk, count in counts.items()
+    )
 
 
 def out_of_reach(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals, unit: str) -> list[str]:
-    """A warning for each target that no model could certify."""
+    """A warning for each target that no model could certify. A rare disease has none: it earns a limit of its own."""
     warnings = []
-    for risk, lowest in lowest_targets(labels, patients, task, goals).items():
-        target = goals.bounded[risk]
-        if lowest <= target:
-            continue
-        counted, which = (patients, "") if risk == "max_error" else (patients[task.diseased(labels)], " with disease")
-        needed = math.ceil(math.log(1 - goals.confidence) / math.log(1 - target))
-        advice = f" The lowest target in reach is {percent(rounded_up(lowest))} (`{flag(risk)} {rounded_up(lowest):g}`)"
-        warnings.append(
-            f"The target ({risks_of(task)[risk]} at most {percent(target)}) is out of reach for any model, so every "
-            f"case will be referred. It takes at least {needed:,} {unit}{which} to certify, and "
-            f"{len(np.unique(counted)):,} can be used for that."
-            + (f"{advice}, for a model that makes no error." if lowest < 1 else "")
-        )
+    for risk, count in patients_by_risk(labels, patients, task, goals).items():
+        target, lowest = goals.bounded[risk.goal], rounded_up(lowest_in_reach(count, goals.confidence))
+        if risk.about is None and lowest_in_reach(count, goals.confidence) > target:
+            advice = f" The lowest target in reach is {percent(lowest)} (`{flag(risk.goal)} {lowest:g}`)"
+            warnings.append(
+                f"The target ({risk.claim.format(percent(target))}) is out of reach for any model, so every case will "
+                f"be referred. It takes at least {patients_needed(target, goals.confidence):,} {unit} to certify, and "
+                f"{count:,} can be used for that." + f"{advice}, for a model that makes no error." * (lowest < 1)
+            )
     return warnings

@@ -51,8 +51,16 @@ def fit_linear(terms: np.ndarray, labels: np.ndarray, task: Task) -> Linear:
 
 
 def familiar_limit(validation: Predictions) -> float | None:
-    if (unfamiliarity := validation.scores.get("unfamiliarity")) is None:
+    unfamiliarity = validation.scores.get("unfamiliarity", np.zeros(0))
+    if not len(unfamiliarity := unfamiliarity[np.isfinite(unfamiliarity)]):
         return None
     # The conformal rank; with under 50 cases, the greatest seen.
     rank = min(int(np.ceil(_FAMILIAR_SHARE * (len(unfamiliarity) + 1))), len(unfamiliarity))
     return float(np.sort(unfamiliarity)[rank - 1]) + 1e-3
+
+
+def are_unfamiliar(raw: Predictions, limit: float | None) -> np.ndarray:
+    """An image with no score is not known to be familiar."""
+    if limit is None:
+        return np.zeros(len(raw), bool)
+    return ~(raw.scores.get("unfamiliarity", np.full(len(raw), np.nan)) <= limit)

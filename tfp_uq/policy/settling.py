@@ -7,14 +7,14 @@ import dataclasses
 import numpy as np
 
 from tfp_uq.formulas import NEED_DRAWS
-from tfp_uq.policy.rule import Rule
+from tfp_uq.policy.policy import Policy
 from tfp_uq.predictions import Predictions
 
 FIRST_DRAWS = 4
 _LEAST_MARGIN = 0.1  # in logits; two pairs of draws can agree by chance
 
 
-def is_settled(policy: Rule, raw: Predictions, margin: np.ndarray | float, score_margin: float = 0) -> np.ndarray:
+def is_settled(policy: Policy, raw: Predictions, margin: np.ndarray | float, score_margin: float = 0) -> np.ndarray:
     """Whether each case's class, referral and set survive a nudge of `margin` to any one logit."""
     outcome, settled = _outcome(policy, raw), np.ones(len(raw), bool)
     for nudge in np.vstack([np.eye(len(raw.class_names)), -np.eye(len(raw.class_names))]):
@@ -24,7 +24,7 @@ def is_settled(policy: Rule, raw: Predictions, margin: np.ndarray | float, score
     return settled
 
 
-def can_stop(policy: Rule, first: Predictions) -> np.ndarray:
+def can_stop(policy: Policy, first: Predictions) -> np.ndarray:
     """Whether more draws than these first few would leave each case's decision as it is."""
     if policy.score in NEED_DRAWS and (policy.threshold is not None or policy.groups):
         return np.zeros(len(first), bool)
@@ -34,7 +34,7 @@ def can_stop(policy: Rule, first: Predictions) -> np.ndarray:
     return is_settled(policy, first, _LEAST_MARGIN + spread / 2)
 
 
-def _outcome(policy: Rule, raw: Predictions) -> np.ndarray:
+def _outcome(policy: Policy, raw: Predictions) -> np.ndarray:
     cases = policy.apply(raw)
     return np.column_stack(
         [part for part in (cases.prediction, cases.reason, cases.prediction_set, cases.in_doubt) if part is not None]

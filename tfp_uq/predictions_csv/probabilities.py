@@ -86,10 +86,12 @@ def _class_of_lone_column(
     if healthy is None and not answers:
         warnings.append(f"'{column}' was read as the probability of '{names[own]}'. If not, give --positive-class.")
     elif runs_against and not answers:
-        warnings.append(f"'{column}' was read as the probability of '{names[own]}', but is lower for it. {rename}")
+        raise InputError(
+            f"{path}: '{column}' should be the probability of '{names[own]}', but is lower for it. {rename}"
+        )
     if not answers and len(given) >= 10 and given.min() >= 0.5:
-        warnings.append(
-            f"'{column}' is never under 0.5. If it is the confidence in whichever class was predicted, these results "
-            f"are wrong: give the probability of '{names[own]}' instead."
+        raise InputError(
+            f"{path}: '{column}' is never under 0.5. If it is the confidence in whichever class was predicted, give the "
+            f"probability of '{names[own]}' instead. Otherwise: {rename}"
         )
     return own, warnings

@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.codings import NO_FINDING
-from tfp_uq.data.columns import FILE_NAMES, PATIENT_NAMES, Columns, patient_column, patient_warnings
+from tfp_uq.data.columns import (
+    FILE_NAMES,
+    PATIENT_NAMES,
+    Columns,
+    check_not_rounded,
+    patient_column,
+    unit_column,
+    unit_note,
+)
+from tfp_uq.data.marks import is_only_referred
 from tfp_uq.data.names import same_form, unify, whole_number
 from tfp_uq.decisions import REASONS, SET_SEPARATOR, Decisions, Roles
 from tfp_uq.errors import InputError, listing
@@ -21,7 +30,7 @@ from tfp_uq.predictions_csv.findings import holds_findings, read_findings
 from tfp_uq.predictions_csv.probabilities import read_probabilities
 from tfp_uq.predictions_csv.probability_columns import is_probability_heading, probability_columns
 from tfp_uq.storage import PathLike
-from tfp_uq.tables import MISSING, find_column, key, notes_of, read_table, warnings_of
+from tfp_uq.tables import MISSING, find_column, key, notes_of, read_table
 
 _SCORES = ("aleatoric", "epistemic", "unfamiliarity", "uncertainty")
 _DECIDED = ("prediction", "refer", "refer_reason", "unfamiliar", "prediction_set", "in_doubt", "ruled_out")
@@ -37,6 +46,7 @@ class PredictionsFile:
     decided: pd.DataFrame
     warnings: list[str]
     notes: list[str]
+    is_of_referred_cases: bool = False  # or of any other choice among a rule's decisions
 
     def decisions(self, roles: Roles) -> Decisions:
         """The file's own decisions; where it has none, the most probable class."""
@@ -83,14 +93,15 @@ def read_predictions(
     path = Path(path)
     headings = {*FILE_NAMES, *truth.HEADINGS, *PATIENT_NAMES, *map(key, filter(None, dataclasses.astuple(named)))}
     table = read_table(path, lambda cell: key(cell) in headings or is_probability_heading(cell), encoding)
-    notes, warnings = notes_of(table), warnings_of(table)
+    notes, warnings = notes_of(table), list[str]()
     typed, table = table, table.mask(table.map(lambda cell: cell.casefold() in MISSING), "")
     if multi_label or holds_findings(table):
         several = read_findings(table, named, goals, path, typed)
         ours = {name: column for name in (*_SCORES, *_DECIDED) for column in table if key(column) == key(name)}
         logits = Predictions.from_probabilities(several.probabilities, multi_label=True).logits
+        is_partial = _is_of_referred_cases(table, table.index.to_series().isin(several.table.index))
         answers = Predictions(logits, several.names, {"label": several.labels})
-        told = PredictionsFile(path, answers, pd.DataFrame(), warnings + several.warnings, notes)
+        told = PredictionsFile(path, answers, pd.DataFrame(), warnings + several.warnings, notes, is_partial)
         return _with_columns(told, several.table, ours, named, several.said, several.read)
     label = find_column(table, named.label, path) if named.label else truth.likely_truth(table, path)
     ours = {name: column for name in (*_SCORES, *_DECIDED) for column in table if key(column) == key(name)}
@@ -101,7 +112,7 @@ def read_predictions(
     usable = (table[label] != "") & (table[list(of_class.values())] != "").any(axis=1)
     if not usable.all():
         warnings.append(f"Left out for having no label or probabilities: line {listing(table.index[~usable])}.")
-    table = table[usable]
+    is_partial, table = _is_of_referred_cases(table, usable), table[usable]
     if table.empty:
         raise InputError(f"{path}: no row has both a label and probabilities.")
     given = read_probabilities(table, label, of_class, goals, path)
@@ -125,7 +136,7 @@ def read_predictions(
 
     answers = Predictions(Predictions.from_probabilities(given.values).logits, given.class_names, {"label": labels})
     told, said = (
-        PredictionsFile(path, answers, pd.DataFrame(), warnings, notes),
+        PredictionsFile(path, answers, pd.DataFrame(), warnings, notes, is_partial),
         [f"True labels in '{label}'", given.description],
     )
     return _with_columns(told, table, ours, named, said, read=[label, *of_class.values()])
@@ -141,8 +152,11 @@ def _with_columns(
     may_be_empty = ("prediction",) * answers.task.roles.multi_label  # nothing was found in any case
     filled = {name: table[column] for name, column in ours.items() if table[column].any() or name in may_be_empty}
     columns = dict(answers.columns)
-    warnings += patient_warnings(table if patient else rest, patient, len(answers.class_names))
+    notes = list(told.notes)
+    if not patient and (patient := unit_column(rest, len(answers.class_names), path) or _repeating(table, file)):
+        notes.append(unit_note(patient))
     if patient and table[patient].any():
+        check_not_rounded(table[patient], path)
         patients, merged = unify(table[patient].map(whole_number), "Patient IDs")
         columns["patient"] = np.array(patients, object)
         warnings += merged
@@ -150,7 +164,6 @@ def _with_columns(
     if file:
         columns["file"] = table[file].to_numpy()
         said.append(f"files in '{file}'")
-        warnings += _repeat_warnings(table[file], columns.get("patient"))
     if filled:
         said.append(f"and the table's own {listing((repr(cells.name) for cells in filled.values()), 10)}")
     rest = rest.drop(columns=["label", "patient", "file", "digest", "part"], errors="ignore")
@@ -158,7 +171,9 @@ def _with_columns(
     columns |= {name: rest[name].to_numpy() for name in rest}
     decided = pd.DataFrame({name: filled[name] for name in _DECIDED if name in filled})
     predictions = dataclasses.replace(answers, columns=columns, scores=scores)
-    return PredictionsFile(path, predictions, decided, warnings, ["; ".join(said) + ".", *told.notes])
+    return PredictionsFile(
+        path, predictions, decided, warnings, ["; ".join(said) + ".", *notes], told.is_of_referred_cases
+    )
 
 
 def _identifiers(table: pd.DataFrame, named: Columns, path: Path) -> tuple[str | None, str | None]:
@@ -178,10 +193,15 @@ def _file_column(table: pd.DataFrame, named: Columns, path: Path) -> str | None:
     return max(headed, key=lambda column: (table[column].nunique(), not key(column).startswith("id")), default=None)
 
 
-def _repeat_warnings(files: pd.Series, patients: np.ndarray | None) -> list[str]:
-    if patients is not None or not (repeated := int(files[files != ""].duplicated().sum())):
-        return []
-    return [
-        f"{repeated:,} of the rows repeat a name in '{files.name}'. Each counts as an independent case, so results "
-        "will look surer than they are. Remove repeats, or group them with --patient-column."
-    ]
+def _repeating(table: pd.DataFrame, file: str | None) -> str | None:
+    """Rows that name one file are not independent cases."""
+    return file if file and table[file][table[file] != ""].duplicated().any() else None
+
+
+def _is_of_referred_cases(table: pd.DataFrame, is_labelled: pd.Series) -> bool:
+    cells = {key(column): table[column] for column in table}
+    if "refer" not in cells:
+        return False
+    reasons = cells.get("referreason", pd.Series("uncertain", table.index))
+    is_readable = ~reasons.str.startswith("unreadable")
+    return not is_labelled[is_readable].all() or is_only_referred(cells["refer"], reasons)

@@ -7,13 +7,16 @@ import pandas as pd
 
 from tfp_uq.data.units import unit_numbers
 from tfp_uq.data.unlabelled import Unlabelled
-from tfp_uq.policy.rule import Rule
-from tfp_uq.policy.units import pooled_columns, shown_images
+from tfp_uq.decisions import Decisions
+from tfp_uq.policy.policy import Policy, for_lone_images
+from tfp_uq.policy.steps.units import pooled_columns, shown_images
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.writing import table_of_files
 
 
-def tables_of_units(files: Unlabelled, raw: Predictions | None, policy: Rule) -> tuple[pd.DataFrame, pd.DataFrame]:
+def tables_of_units(
+    files: Unlabelled, raw: Predictions | None, units: Decisions | None, policy: Policy
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The units' table, indexed by the row of each one's worst image, and the images', with their units' referral.
 
     A unit with an unreadable image is referred.
@@ -21,16 +24,16 @@ def tables_of_units(files: Unlabelled, raw: Predictions | None, policy: Rule) ->
     assert policy.units is not None
     task, column = policy.task, policy.units.column
     numbers = pd.Series(unit_numbers(files.table, column), files.table.index)
-    images = table_of_files(files, None if raw is None else policy.for_lone_images.apply(raw), policy)
+    images = table_of_files(files, None if raw is None else for_lone_images(policy).apply(raw), policy)
     known = pd.DataFrame(pooled_columns(dict(files.table.items()), task, column))
     if "label" in known:
         known["label"] = task.label_texts(known.label.to_numpy())
 
     decided = images.loc[[], "prediction":"prediction_set"]
     shown = pd.Series(numbers.index).groupby(numbers.to_numpy()).first()
-    if raw is not None:
+    if raw is not None and units is not None:
         own, answered = pd.factorize(numbers[files.readable.index])
-        decided = policy.apply(raw).to_frame().set_axis(answered)[list(decided)]
+        decided = units.to_frame().set_axis(answered)[list(decided)]
         shown[answered] = files.readable.index[shown_images(raw.probabilities, own, task)]
     decided = decided.astype({"refer": "boolean", "unfamiliar": "boolean", "refer_reason": object}).reindex(known.index)
     for row, reason in sorted(files.unreadable.items(), reverse=True):

@@ -11,7 +11,7 @@ import pandas as pd
 from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
-from tfp_uq.policy.rule import Rule
+from tfp_uq.policy.policy import Policy
 from tfp_uq.predictions import Predictions
 
 _OWN_HEADER = re.compile(rb"[^\n]*,prediction,[^\n]*,unfamiliarity,unfamiliar,refer,refer_reason,prediction_set")
@@ -30,13 +30,13 @@ def check_table_path(out: Path) -> None:
                 raise InputError(f"{out} exists and is not a table that `predict` wrote. Choose another file.")
 
 
-def table_of_files(files: Unlabelled, decisions: Decisions | None, policy: Rule) -> pd.DataFrame:
+def table_of_files(files: Unlabelled, decisions: Decisions | None, policy: Policy) -> pd.DataFrame:
     """A row for each file. `decisions` are of the readable ones; the others get no diagnosis, and are referred."""
     if decisions is not None:
         table = decisions.to_frame().set_axis(files.readable.index)
     else:
         blank = Predictions(np.zeros((1, 1, len(policy.class_names))), policy.class_names)
-        standard = list(Rule(policy.class_names).apply(blank).to_frame())
+        standard = list(Policy(policy.class_names).apply(blank).to_frame())
         known = [name for name in files.table if name not in standard]
         table = pd.DataFrame(columns=[*standard, *sorted(known, key=lambda name: name != "label")])
     if files.unreadable:

@@ -19,6 +19,7 @@ class Background:
     cases_are: str = "test"
     subject: str = ""  # the study's name, or the table's
     model: str = ""  # its sentences in the methods paragraph
+    withdrawn: str | None = None  # what stands in place of the promise, where that is known not to hold
     findings: list[str] = dataclasses.field(default_factory=list)  # more sentences for the summary
     facts: dict[str, str] = dataclasses.field(default_factory=dict)
     flow: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)

@@ -26,7 +26,6 @@ class InContext:
     scores: pd.DataFrame
     gain: pd.DataFrame
     surest_accuracy: dict[str, float]
-    warnings: list[str]
 
     @classmethod
     def of(cls, raw: Predictions, alone: Decisions, policy: Policy | None) -> InContext | None:
@@ -34,11 +33,11 @@ class InContext:
             return None
         try:
             cases = policy.apply(raw)
-        except InputError:  # these patches have no places
+        except InputError:  # these patches have no places, or lie too sparsely
             return None
         surest = {"alone": _accuracy_of_surest(alone), "in_context": _accuracy_of_surest(cases)}
         gain = evaluation.paired_bootstrap(cases, alone)
-        return cls(policy, evaluation.intervals(cases), gain, surest, policy.context.warnings(raw, policy.task))
+        return cls(policy, evaluation.intervals(cases), gain, surest)
 
     def sentence(self) -> str:
         value = self.scores.value
@@ -66,7 +65,7 @@ class InContext:
             "and a second rule was made for patches that are decided so."
         )
         return [
-            " ".join(filter(None, [opening, promise(self.policy), caveat(self.policy), *self.warnings])),
+            " ".join(filter(None, [opening, promise(self.policy), caveat(self.policy)])),
             Table(("Metric", "Alone", "In context", "95% interval in context"), rows),
         ]
 

@@ -12,15 +12,15 @@ from tfp_uq.data.splitting import stratified_parts
 from tfp_uq.data.units import column_named, forms_of
 from tfp_uq.errors import InputError, listing
 from tfp_uq.policy import Policy
-from tfp_uq.policy.fitting import check_goals
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.policy import fit_policy
-from tfp_uq.policy.units import Units
+from tfp_uq.policy.steps.units import Units
 from tfp_uq.predictions import Predictions, count_patients, patient_numbers
 from tfp_uq.predictions_csv.reading import read_predictions
 from tfp_uq.progress import log
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
+from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose
 from tfp_uq.storage import PathLike
 
@@ -35,6 +35,7 @@ def report_csv(
     calibration: PathLike | None = None,
     subgroups: Sequence[str] = (),
     anonymous: bool = False,
+    identifiers: bool = False,
     file_column: str | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
@@ -57,7 +58,7 @@ def report_csv(
     given = read_predictions(predictions, named, wanted, encoding, multi_label)
     read_as = {"The table": " ".join(given.notes)}
     cases, warnings = _with_units(given.predictions, wanted), list(given.warnings)
-    roles = check_goals(wanted, cases.class_names)
+    roles = wanted.roles_among(cases.class_names)
     flow = {"test": _counts(cases)}
 
     if calibration is None:
@@ -66,10 +67,15 @@ def report_csv(
         policy, decisions = Policy(tuple(cases.class_names), roles), given.decisions(roles)
         if wanted.per is not None:
             warnings.append(f"Each '{wanted.per}' takes the mean of its images, with no calibration and no referral.")
-            policy = dataclasses.replace(policy, units=Units(wanted.per))
+            policy = policy.with_steps([Units(wanted.per)])
             decisions = policy.apply(cases)
     else:
         held_out = read_predictions(calibration, named, wanted, encoding, roles.multi_label)
+        if wanted.bounded and held_out.is_of_referred_cases:
+            raise InputError(
+                f"{calibration} has labels for only some of the cases that it kept and referred, or for referred "
+                "cases alone. Those are no random sample, so they cannot certify: label every case of some period."
+            )
         read_as["The calibration table"] = " ".join(held_out.notes)
         warnings += [f"In the calibration file: {warning}" for warning in held_out.warnings]
         choosing, bounding = _halves(_checked(_with_units(held_out.predictions, wanted), cases, calibration))
@@ -80,7 +86,7 @@ def report_csv(
     for table, notes in read_as.items():
         log.info(f"{table}: {notes}")
     background = Background(subject=Path(predictions).name, facts=facts | read_as, flow=flow, warnings=warnings)
-    return compose(cases, decisions, policy, background, out, subgroups, anonymous)
+    return compose(cases, decisions, policy, background, out, subgroups, Shown.of(anonymous, identifiers))
 
 
 def _with_units(cases: Predictions, goals: Goals) -> Predictions:

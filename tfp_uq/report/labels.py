@@ -14,7 +14,6 @@ from tfp_uq.errors import listing
 from tfp_uq.evaluation.calibration import BINS, calibration_of
 from tfp_uq.evaluation.labels import judged_labels
 from tfp_uq.policy import Policy
-from tfp_uq.policy.wording import promise, rule_out_promise
 from tfp_uq.predictions import patient_numbers
 from tfp_uq.report.page import Block, Table
 from tfp_uq.report.performance_figures import READING_CURVES
@@ -31,8 +30,9 @@ TITLES = {
     "set_size": "Findings left open in a case",
 }
 MEANINGS = (
-    "With several labels, accuracy is the share of cases with every finding right. Figures of a class, and the Brier "
-    "score, are means over findings, and NLL is their sum."
+    "With several labels, accuracy is the share of cases with every finding right. Sensitivity, specificity, "
+    "precision and NPV are of any finding against none. The other figures of a class, and the Brier score, are means "
+    "over findings, and NLL is their sum."
 )
 
 
@@ -80,14 +80,13 @@ def sentences(cases: Decisions, figure: Callable[..., str], table: pd.DataFrame,
             f"{(~cases.refer).sum():,}, {figure('kept_error')} have a wrong finding. {missed[~cases.refer].sum():,} of "
             f"{findings:,} true findings would be missed and not referred: {figure('missed')}."
         )
-        lines.append(promise(policy) or "No bound on this error is promised for new patients.")
     if "ruled_out" in table and (table.ruled_out > 0).any():
         each = (
             f"{name!r} in {row.ruled_out:.0%} of cases ({_missed(row)} missed)"
             for name, row in table[table.ruled_out > 0].sort_values("ruled_out", ascending=False).iterrows()
         )
         lines.append(f"Ruled out: {listing(each, _MOST_NAMED)}.")
-    return [*lines, *filter(None, [rule_out_promise(policy)])]
+    return lines
 
 
 def cautions(table: pd.DataFrame, policy: Policy) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tfp_uq import __version__
-from tfp_uq.data.audit import UNITS_AS_PATIENTS
+from tfp_uq.data.columns import UNITS_AS_PATIENTS
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import listing
 from tfp_uq.policy import Policy
@@ -55,6 +55,7 @@ def methods(cases: Decisions, policy: Policy, background: Background) -> str:
         *_of_the_data(cases, policy, background),
         background.model or "[Describe the model and its training, which are unknown here.]",
         *_of_the_policy(policy),
+        *filter(None, [background.withdrawn]),
         "95% intervals come from a Bayesian bootstrap over "
         f"{'patients' if 'patient' in cases.calibrated.columns else 'cases'}, with each end widened by one imagined "
         "extreme unit.",
@@ -96,11 +97,11 @@ def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> li
         if any(background.audit["leaks"].values()):
             sentences.append("The data set's own split was kept, although some patients or images cross it.")
         elif stand_in := [note for note in background.audit["notes"] if note.startswith(UNITS_AS_PATIENTS)]:
-            sentences += [*stand_in, "So one person may be in several parts."]
+            sentences += [stand_in[0].partition(" --")[0], "So one person may be in several parts."]
         elif all(counts["patients"] for counts in background.flow.values()):
-            sentences.append("No patient and no exact copy of an image was in two of these parts.")
+            sentences.append("No patient and no copy of an image was in two of these parts.")
         else:
-            sentences.append("Patients were unknown, so only exact copies of an image were kept in one part.")
+            sentences.append("Patients were unknown, so only copies of an image were kept in one part.")
     if policy.units is not None:
         pooling = "its worst image" if policy.units.pooling == "worst" else "the mean of its images"
         sentences.append(f"One decision was made for each '{policy.units.column}', from {pooling}.")
@@ -126,7 +127,7 @@ def _of_the_policy(policy: Policy) -> list[str]:
     if promised := promise(policy):
         sentences += [rule, "The threshold was certified on held-out cases by fixed-sequence testing.", promised]
     elif goals.bounded:
-        targets = " and ".join(map(percent, goals.bounded.values()))
+        targets = " and ".join(dict.fromkeys(map(percent, goals.bounded.values())))
         sentences.append(f"No referral threshold could be certified at {targets}, so every case was referred.")
     else:
         sentences += [rule, "The threshold carries no guarantee."]

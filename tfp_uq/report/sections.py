@@ -67,7 +67,7 @@ def sections(
         ],
         "Changed images": [_shifts(statistics.shifts)] if statistics.shifts else [],
         "Data": [_flow(background.flow), *_audit(background.audit)],
-        "Methods": [Table((), [*background.facts.items(), *describe(policy).items()])],
+        "Methods": [Table((), [*background.facts.items(), *_described(policy, background).items()])],
         "Search": [model_figures.search(background.trials), _trials(background.trials)] if background.trials else [],
         "Training": [
             model_figures.training(background.history),
@@ -77,10 +77,16 @@ def sections(
     return {heading: [block for block in blocks if block is not None] for heading, blocks in content.items()}
 
 
+def _described(policy: Policy, background: Background) -> dict[str, str]:
+    return describe(policy) | ({"Bound": background.withdrawn} if background.withdrawn else {})
+
+
 @functools.singledispatch
 def _performance(task: Task, cases: Decisions, policy: Policy, statistics: Statistics) -> list[Any]:
-    note = "Figures of a class are macro averages. " if len(cases.class_names) > 2 else ""
-    note += "But sensitivity, specificity, precision and NPV are the screening question's. " * cases.roles.screens
+    note = (
+        "Sensitivity, specificity, precision and NPV are of disease against no disease. F1, ROC-AUC and average "
+        "precision are means over the classes. "
+    ) * (len(cases.class_names) > 2)
     return [
         _metrics(cases, statistics, f"{note}The Brier score sums over classes."),
         _classes(statistics.classes, cases_noun(policy).capitalize()),
@@ -164,7 +170,10 @@ def _metrics(cases: Decisions, statistics: Statistics, note: str, titles: dict[s
 def _classes(classes: pd.DataFrame, noun: str) -> Table:
     names = list(classes.columns[1:])
     rows = [[name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)] for name, row in classes.iterrows()]
-    caption = "Each true class. A referral bound pools the classes, so a rare one can fare worse than it says."
+    caption = (
+        "Each true class. The error among a class's few kept cases can be high even where, as promised, only a small "
+        "share of all its cases is kept and wrong."
+    )
     return Table(["True class", noun, *(METRICS[name].title for name in names)], rows, caption)
 
 

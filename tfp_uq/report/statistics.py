@@ -16,6 +16,7 @@ from tfp_uq.errors import InputError
 from tfp_uq.evaluation.calibration import CalibrationError
 from tfp_uq.evaluation.resampling import aurc_intervals, groups
 from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions
 from tfp_uq.report import calibration
 from tfp_uq.report.background import Background
@@ -57,7 +58,7 @@ class Statistics:
             None if patients is None else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
             by_subgroup,
             {
-                change: _under_shift(policy.for_lone_images.apply(shifted))
+                change: _under_shift(for_lone_images(policy).apply(shifted))
                 for change, shifted in background.shifts.items()
             },
         )

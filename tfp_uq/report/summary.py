@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
 
 from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import listing
 from tfp_uq.policy import Policy
+from tfp_uq.policy.bounds import upper_limits
+from tfp_uq.policy.certifier import Evidence
+from tfp_uq.policy.promises import if_healthy
 from tfp_uq.policy.wording import (
     cases_noun,
     caveats,
     percent,
     promise,
-    risks_of,
+    rounded_up,
     rule_out_promise,
     unknown_roles,
     what_is_an_error,
@@ -28,12 +31,12 @@ from tfp_uq.report.background import Background
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.tasks import Labels, Task
 
-_WARNING = "Warning: the"
+_BY_CHANCE = 0.025
 _FEW_PATIENTS = 30
 _MOST_CLASSES_NAMED = 12
 
 
-def sentences(cases: Decisions, statistics: Statistics, policy: Policy, cases_are: str) -> list[str]:
+def sentences(cases: Decisions, statistics: Statistics, policy: Policy, background: Background) -> list[str]:
     def figure(name: str, style: str = ".1%") -> str:
         value, low, high = statistics.scores.loc[name]
         if np.isnan(value):
@@ -43,19 +46,51 @@ def sentences(cases: Decisions, statistics: Statistics, policy: Policy, cases_ar
     patients = count_patients(cases.calibrated)
     of_patients = f" of {patients:,} patients" if patients and patients < len(cases) else ""
     noun = "images" if policy.units is None else f"units (one for each '{policy.units.column}')"
-    return _sentences(cases.task, cases, statistics, policy, figure, f"{len(cases):,} {cases_are} {noun}{of_patients}")
+    of = f"{len(cases):,} {background.cases_are} {noun}{of_patients}"
+    lines = _sentences(cases.task, cases, statistics, policy, figure, of)
+    if background.withdrawn:
+        return [*lines, background.withdrawn]
+    is_kept = cases.refer is not None and not cases.refer.all()
+    unpromised = "No bound on this error is promised for new patients." * is_kept
+    gain = policy.referral and if_healthy(policy.referral)
+    return [*lines, *filter(None, [promise(policy) or unpromised, rule_out_promise(policy), gain])]
 
 
-def headline(policy: Policy) -> str:
+def headline(policy: Policy, background: Background) -> str:
     """The promise, or that there is none."""
-    return promise(policy) or rule_out_promise(policy) or "Nothing is promised about new patients."
+    return (
+        background.withdrawn or promise(policy) or rule_out_promise(policy) or "Nothing is promised about new patients."
+    )
 
 
-def under(headline: str, sentences: list[str], warnings: list[str]) -> tuple[list[str], list[str]]:
-    """The summary and warnings of a page that opens with `headline`. A warning in the summary leads the others."""
-    urgent = [sentence for sentence in sentences if sentence.startswith(_WARNING)]
-    raised = [sentence.replace(_WARNING, "The", 1) for sentence in urgent]
-    return [sentence for sentence in sentences if sentence not in (headline, *urgent)], raised + warnings
+def over_their_limits(cases: Decisions, policy: Policy) -> dict[str, bool]:
+    """Each promise that these cases exceed, in words, and whether that is by more than chance explains."""
+    limits = {(bound.goal, bound.subject): bound.limit for bound in policy.bounds if bound.upper is not None}
+    for bound in (bound for group in policy.groups for bound in group.bounds if bound.upper is not None):
+        limits[bound.goal, bound.subject] = max(bound.limit, limits.get((bound.goal, bound.subject), 0))
+    if not limits or cases.refer is None:
+        return {}
+    evidence, found = Evidence.of(cases), {}
+    risks = [risk for risk in cases.task.risks() if (risk.goal, risk.subject) in limits]
+    tallies = evidence.tallies(risks, np.asarray(evidence.cases.refer, float), np.array([0.5]))
+    cap = policy.referral.cap or np.bincount(evidence.patients).max()
+    for risk, tally in zip(risks, (tally.capped(cap) for tally in tallies), strict=True):
+        limit, harmed, total = limits[risk.goal, risk.subject], tally.sum(tally.events)[0], tally.sum(tally.totals)[0]
+        if harmed > limit * total:
+            unharmed = dataclasses.replace(tally, events=tally.totals - tally.events)
+            least = 1 - upper_limits(unharmed, 1 - _BY_CHANCE / len(risks), cap)[0]
+            claim = f"for {risk.subject}, " * bool(risk.subject) + risk.claim.format(percent(rounded_up(limit)))
+            found[f"{claim} (here {harmed / total:.1%})"] = bool(least > limit)
+    return found
+
+
+def contradiction(cases: Decisions, policy: Policy) -> str | None:
+    if not (broken := [claim for claim, is_sure in over_their_limits(cases, policy).items() if is_sure]):
+        return None
+    return (
+        "Nothing is promised about patients like these. By more than chance explains, they break what the rule was "
+        f"certified for: {'; '.join(broken)}. `tfp-uq adapt` certifies a rule for them."
+    )
 
 
 @functools.singledispatch
@@ -66,15 +101,13 @@ def _sentences(
         f"On {of}, the model is right in {figure('accuracy')} of cases, "
         f"and its ROC-AUC is {figure('auc', '.3f')}. Ranges are 95% intervals."
     ]
-    if worse := faring_worse(cases):
-        lines.append(f"{_WARNING} overall error hides a much higher one. {worse}")
     if "quadratic_kappa" in statistics.scores.index:
         lines.append(f"Its quadratic kappa is {figure('quadratic_kappa', '.3f')}. {what_is_an_error(task)}".strip())
-    if task.positive is not None or task.roles.screens:
-        mildest = min(np.flatnonzero(task.diseased(np.arange(len(task.names)))), key=task.severities.__getitem__)
+    if task.knows_disease:
+        diseases = [risk.subject for risk in task.risks() if risk.subject]
         lines.append(
-            f"Taking '{task.names[mildest]}'{' or worse' * task.roles.screens} as the disease, its sensitivity is "
-            f"{figure('sensitivity')} and its specificity {figure('specificity')}."
+            f"Taking {'any of ' * (len(diseases) > 1)}{listing(diseases, _MOST_CLASSES_NAMED)} as the disease, its "
+            f"sensitivity is {figure('sensitivity')} and its specificity {figure('specificity')}."
         )
     diseased, missed = task.diseased(cases.labels), task.missed(cases.prediction, cases.labels)
     if cases.refer is None:
@@ -93,9 +126,9 @@ def _sentences(
     if task.knows_disease:
         lines.append(
             f"{(missed & ~cases.refer).sum():,} of {diseased.sum():,} diseased cases would be missed, cleared "
-            f"without review: {figure('missed')}."
+            f"without review: {figure('missed')}.{_by_disease(cases)}"
         )
-    return [*lines, promise(policy) or "No bound on this error is promised for new patients."]
+    return lines
 
 
 @_sentences.register
@@ -130,29 +163,19 @@ def _by_class(cases: Decisions) -> str:
     return f"{opening}: {'; '.join(parts)}."
 
 
-def faring_worse(cases: Decisions) -> str | None:
-    """The diseases whose kept cases err at least twice as often as all do, by more than chance explains."""
-    if cases.refer is None or cases.refer.all():
-        return None
-    _, kept, wrong = _kept_and_wrong(cases)
-    overall, rates = wrong.sum() / kept.sum(), wrong / np.maximum(kept, 1)
-    is_worse = (rates >= max(2 * overall, 0.05)) & (stats.binom.sf(wrong - 1, kept, overall) < 0.05)
-    worse = [at for at in np.argsort(-rates, kind="stable") if is_worse[at] and at not in cases.task.healthy]
-    if not worse:
-        return None
-    each = (f"{rates[at]:.0%} for '{cases.class_names[at]}' ({wrong[at]:,} of {kept[at]:,})" for at in worse)
-    return f"Among kept cases the error is {overall:.1%}, but it is {listing(each)}."
+def _by_disease(cases: Decisions) -> str:
+    assert cases.refer is not None
+    each, labels = [], cases.labels
+    for risk in cases.task.risks():
+        if risk.about is not None and (own := risk.about(labels)).any():
+            cleared = own & ~cases.refer & risk.harm(cases.prediction, labels)
+            each.append((-cleared.sum() / own.sum(), f"{risk.subject} {cleared.sum():,} of {own.sum():,}"))
+    return f" By disease: {listing((text for _, text in sorted(each)), _MOST_CLASSES_NAMED)}." * (len(each) > 1)
 
 
 @functools.singledispatch
 def _of_classes(task: Task, cases: Decisions, statistics: Statistics, policy: Policy) -> list[str]:
     cautions, scores = [], statistics.scores
-    if faring_worse(cases) and not (policy.goals and policy.goals.max_missed):
-        roles = "" if cases.task.knows_disease else ", with --healthy-class for each class that is free of disease"
-        cautions.append(
-            "The referral rule pools all classes, and some fare much worse than the whole. To bound missed disease "
-            f"as well, give --max-missed together with --max-error{roles}."
-        )
     if len(cases.class_names) == 2 and (advice := unknown_roles(cases.task)):
         cautions.append(advice)
     present = np.unique(cases.labels)
@@ -179,13 +202,11 @@ def warnings(cases: Decisions, statistics: Statistics, policy: Policy, backgroun
         cautions.append(f"With few patients ({patients}), the intervals are wide, and the figures are rough.")
     elif patients is None and BY_IMAGE not in background.warnings:
         cautions.append("No patients are known, so intervals and bounds take every image as independent.")
-    for risk, target in policy.goals.bounded.items() if policy.goals and (policy.bound or policy.groups) else ():
-        seen = scores.value.get("kept_error" if risk == "max_error" else "missed", np.nan)
-        if seen > target:
-            cautions.append(
-                f"The target of {percent(target)} for {risks_of(cases.task)[risk]} was not met on these cases "
-                f"({seen:.1%}). That can be chance, or these patients may differ from the calibration patients."
-            )
+    if not background.withdrawn and (over := over_their_limits(cases, policy)):
+        cautions.append(
+            f"These cases exceed a limit of the promise, by no more than chance explains: {listing(over, 10)}. "
+            "The promise is about the population, and a sample of it varies."
+        )
     if scores.value.get("unfamiliar", 0) > 0.1:
         cautions.append(
             f"{scores.value['unfamiliar']:.0%} of these {cases_noun(policy)} are unlike the training images."

@@ -35,6 +35,7 @@ _REASONS = {
     "uncertain": "The model's doubt is over the study's limit.",
     "unfamiliar": "It is unlike the training images, so its likely class and probability may be far off.",
     "no certified threshold": "The study could not certify its target, so it refers everything.",
+    "drift": "These images as a whole differ from those that the rule was certified on, so it decides none of them.",
 }
 
 

@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq import __version__, evaluation
-from tfp_uq.data.names import without_names
 from tfp_uq.data.units import column_named, unit_numbers
 from tfp_uq.decisions import Decisions
 from tfp_uq.policy import Policy
-from tfp_uq.policy.units import check_labels, shown_images
+from tfp_uq.policy.policy import prepared
+from tfp_uq.policy.steps.units import check_labels, shown_images
 from tfp_uq.policy.wording import cases_noun
-from tfp_uq.predictions import Predictions, count_patients, patient_numbers, unit_column
+from tfp_uq.predictions import Predictions, count_patients, unit_column
 from tfp_uq.report import page, paper, summary
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
 from tfp_uq.report.folder import PAGE, check_folder, withdraw_page, writing_page
 from tfp_uq.report.outcomes import thousand
+from tfp_uq.report.privacy import Shown, as_shown
 from tfp_uq.report.sections import sections
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import styled
@@ -66,15 +67,19 @@ def write_report(
     policy: Policy | None = None,
     subgroups: Sequence[str] = (),
     anonymous: bool = False,
+    identifiers: bool = False,
 ) -> Report:
     """Report labelled predictions under a policy that was fitted on other cases. Nothing is fitted here.
 
     Args:
         subgroups: Per-case columns to give results by. One with over 60 numbers is cut into quartiles.
         anonymous: Leave out images, file names and patient IDs, for sharing.
+        identifiers: Show file names and patient IDs on the page. Otherwise only `predictions.csv` has them.
     """
     policy = policy or Policy(tuple(predictions.class_names), Roles.of(predictions.class_names))
-    return compose(predictions, policy.apply(predictions), policy, Background(), out, subgroups, anonymous)
+    return compose(
+        predictions, policy.apply(predictions), policy, Background(), out, subgroups, Shown.of(anonymous, identifiers)
+    )
 
 
 def subgroup_columns(columns: Sequence[str], subgroups: Sequence[str]) -> list[str]:
@@ -89,7 +94,7 @@ def compose(
     background: Background,
     out: PathLike,
     subgroups: Sequence[str] = (),
-    anonymous: bool = False,
+    shown: Shown = Shown.IMAGES,
 ) -> Report:
     out = Path(out)
     check_folder(out, FILES)
@@ -99,19 +104,21 @@ def compose(
     in_context = InContext.of(raw, cases, background.context)
     if policy.units is not None and unit_column(raw) is None:
         check_labels(raw.columns, policy.task, policy.units.column)
-        raw, background = policy.prepared(raw), _showing_units(raw, policy, policy.units.column, background)
+        raw, background = prepared(policy, raw), _showing_units(raw, policy, policy.units.column, background)
     if background.audit is not None:
         background = dataclasses.replace(
             background, audit={"skipped_count": len(background.audit["skipped"]), **background.audit}
         )
-    methods = paper.methods(cases, policy, background)
-    if anonymous:
+    if shown is Shown.NOTHING:
         withdraw_page(out, FILES)
-        cases, background = _anonymised(cases, background, subgroups)
+    withdrawn = background.withdrawn or summary.contradiction(cases, policy)
+    background = dataclasses.replace(background, withdrawn=withdrawn)
+    methods = paper.methods(cases, policy, background)
+    table, cases, background = as_shown(cases, background, subgroups, policy.columns, shown)
     statistics = Statistics.of(raw, cases, policy, subgroups, background)
-    sentences = summary.sentences(cases, statistics, policy, background.cases_are)
+    sentences = summary.sentences(cases, statistics, policy, background)
     warnings = summary.warnings(cases, statistics, policy, background)
-    if in_context is not None:
+    if in_context is not None and not withdrawn:
         sentences.append(in_context.sentence())
     sentences += background.findings
     with styled():
@@ -119,10 +126,11 @@ def compose(
     headings = [heading for heading, blocks in content.items() if blocks]
     content["For a paper"] = paper.blocks(methods, headings, background.cases_are == "outside")
     noun = f"{background.cases_are} {cases_noun(policy)}"
-    opening = page.Opening(background.subject, thousand(cases, noun), summary.headline(policy))
+    opening = page.Opening(background.subject, thousand(cases, noun), summary.headline(policy, background))
+    below = [sentence for sentence in sentences if sentence != opening.promise]
 
-    with writing_page(out, _TITLE, *summary.under(opening.promise, sentences, warnings), content, opening) as stage:
-        cases.to_csv(stage / "predictions.csv")
+    with writing_page(out, _TITLE, below, warnings, content, opening) as stage:
+        table.to_csv(stage / "predictions.csv")
         write_json(
             stage / "metrics.json",
             {
@@ -162,22 +170,4 @@ def _showing_units(raw: Predictions, policy: Policy, column: str, background: Ba
         background,
         images=None if images is None else lambda rows: images(shown[rows]),
         maps=None if maps is None else lambda rows, classes: maps(shown[rows], classes),
-    )
-
-
-def _anonymised(cases: Decisions, background: Background, subgroups: Sequence[str]) -> tuple[Decisions, Background]:
-    # Shuffled, or the order of rows and of pseudonyms would follow that of the real names.
-    cases = cases[np.random.default_rng(0).permutation(len(cases))]
-    known = cases.calibrated.columns
-    columns = {name: known[name] for name in ("label", *subgroups)}
-    columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
-    if "patient" in known:
-        columns["patient"] = [f"patient {number + 1}" for number in pd.factorize(patient_numbers(cases.calibrated))[0]]
-    audit = background.audit and background.audit | {
-        name: [] for name in ("skipped", "copies", "leaks", "notes", "warnings")
-    }
-    warnings = [without_names(text) for text in background.warnings]
-    return (
-        dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns)),
-        dataclasses.replace(background, subject="", audit=audit, warnings=warnings, images=None, maps=None),
     )

@@ -18,6 +18,7 @@ from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.serving.screening import CAUSES, Fault, fault_if, first_fault
 
 # The policy's reasons, and then the faults, worded as in a predictions CSV.
@@ -53,7 +54,7 @@ def answer(
 
     No output is text: `reason` indexes `SERVED_REASONS`. What is undefined is NaN.
     """
-    return decide(served.policy.for_lone_images, observe(served.predictor, sampler, kept, images, faults))
+    return decide(for_lone_images(served.policy), observe(served.predictor, sampler, kept, images, faults))
 
 
 def observe(
@@ -78,16 +79,17 @@ def as_one_unit(policy: Policy, seen: Observation) -> Observation:
     units, task = policy.units, policy.task
     assert units is not None
     draws = task.probabilities(seen.logits / units.temperature, ops)
-    if units.pooling == "worst":
-        worst = ops.argmax(task.severity(ops.mean(draws, axis=0), ops), axis=0)
-        pooled = ops.take_along_axis(draws, worst[None, None], axis=1)
-    else:
-        pooled = ops.mean(draws, axis=1, keepdims=True)
-    unfamiliarity = seen.unfamiliarity[:1]
+    unfamiliarity, says = seen.unfamiliarity[:1], ops.ones_like(seen.unfamiliarity)
     if units.unfamiliar_above is not None:
         limits = units.unfamiliar_limits(np.arange(LARGEST_UNIT + 1)).astype(np.float32)
-        flagged = ops.sum(ops.cast(seen.unfamiliarity > units.unfamiliar_above, "float32"), keepdims=True)
-        unfamiliarity = flagged / ops.take(limits, ops.shape(seen.faults)[0])
+        familiar = ops.cast(seen.unfamiliarity <= units.unfamiliar_above, "float32")
+        unfamiliarity = ops.sum(1 - familiar, keepdims=True) / ops.take(limits, ops.shape(seen.faults)[0])
+        says = says if units.pools_unfamiliar else familiar + 1 - ops.max(familiar)
+    if units.pooling == "worst":
+        worst = ops.argmax(ops.where(says[:, None] > 0, task.severity(ops.mean(draws, axis=0), ops), -1.0), axis=0)
+        pooled = ops.take_along_axis(draws, worst[None, None], axis=1)
+    else:
+        pooled = ops.sum(draws * says[:, None], axis=1, keepdims=True) / ops.sum(says)
     return Observation(units.logits_of(pooled, task, ops), unfamiliarity, ops.max(seen.faults, keepdims=True))
 
 

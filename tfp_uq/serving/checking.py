@@ -19,6 +19,7 @@ from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images, prepared
 from tfp_uq.policy.settling import is_settled
 from tfp_uq.predictions import Predictions
 from tfp_uq.serving.answering import Served
@@ -59,13 +60,13 @@ def check_export(folder: Path, served: Served) -> float:
     policy, signatures = served.policy, tf.saved_model.load(str(folder)).signatures
     # One is asked twice: under a global seed, a model's own noise can be the same at every first call.
     differences = [
-        _difference(signatures, SIGNATURES[takes][0], {takes: request}, policy.for_lone_images, raw)
+        _difference(signatures, SIGNATURES[takes][0], {takes: request}, for_lone_images(policy), raw)
         for takes, request in (("image_bytes", files), ("pixels", images), ("pixels", images))
     ]
     if (name := whole_policy_signature(policy, "pixels")) and policy.goals is not None:
         group = policy.groups[0].name if policy.groups else "one"
         columns = {column: [group] * len(raw) for column in (policy.goals.per, policy.goals.within) if column}
-        cases = policy.prepared(dataclasses.replace(raw, columns=columns))
+        cases = prepared(policy, dataclasses.replace(raw, columns=columns))
         request = {"pixels": images} | ({"group": [group] * len(cases)} if policy.groups else {})
         differences.append(_difference(signatures, name, request, policy, cases))
     return max(differences)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from tfp_uq.errors import InputError
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.runtime.contract import PIXELS, to_metadata
 from tfp_uq.runtime.exported import ExportedStudy
 from tfp_uq.serving.answering import Served
@@ -49,7 +50,7 @@ def _metadata(served: Served, study: Study | None) -> dict[str, str]:
 
 def _check(path: Path, served: Served) -> float:
     """Both ways of using the file: its own decisions, and its raw outputs as `predict` reads them."""
-    images, policy = read_samples(served.preprocessing)[1], served.policy.for_lone_images
+    images, policy = read_samples(served.preprocessing)[1], for_lone_images(served.policy)
     raw = served.predictor.predict_read(images)
     try:
         exported = ExportedStudy(path)

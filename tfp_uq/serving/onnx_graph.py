@@ -15,6 +15,7 @@ from keras import ops
 from tfp_uq import __version__
 from tfp_uq.errors import InputError, listing
 from tfp_uq.inference.sampler import Sampler
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.runtime.contract import PIXELS, PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY
 from tfp_uq.serving.answering import Served, decide, observe
 from tfp_uq.serving.screening import screened
@@ -38,7 +39,7 @@ class _ConvertibleOps:
 
 
 def to_onnx(served: Served) -> onnx.ModelProto:
-    predictor, policy, rule = served.predictor, served.policy.for_lone_images, served.preprocessing
+    predictor, policy, rule = served.predictor, for_lone_images(served.policy), served.preprocessing
     # Outside a loop each draw is a constant, which ONNX Runtime lays out once for its fastest kernels.
     sampler = Sampler(predictor.model, predictor.draws, predictor.seed, unrolled=True)
     if (size := sampler.bytes + 4 * predictor.model.count_params()) > _LARGEST_FILE:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.serving.answering import (
     LARGEST_UNIT,
     SERVED_REASONS,
@@ -66,7 +67,7 @@ def _add_endpoints(
     archive: keras.export.ExportArchive, policy: Policy, see: Callable[[tf.Tensor], Observation], spec: tf.TensorSpec
 ) -> None:
     def alone(request: tf.Tensor) -> Outputs:
-        return in_words(decide(policy.for_lone_images, see(request)), policy.class_names)
+        return in_words(decide(for_lone_images(policy), see(request)), policy.class_names)
 
     def under_whole_policy(request: tf.Tensor, *group: tf.Tensor) -> Outputs:
         seen = see(request)

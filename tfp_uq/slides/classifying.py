@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_uq.decisions import SET_SEPARATOR
+from tfp_uq.policy.steps.context import TooSparse
 from tfp_uq.predictions import Predictions, sample_rows
 from tfp_uq.report.worklist import most_urgent
 from tfp_uq.slides.folder import OVERLAY, REGIONS, TILES, SlideFolder
@@ -29,7 +31,7 @@ _TESTED_FOR_DRIFT = 200
 _NOTABLY_COARSER = 1.1
 
 
-def classify_slide(plan: Plan, folder: SlideFolder, work: Path) -> Outcome:
+def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool = False) -> Outcome:
     """Checkpoints go under `work`. If the slide cannot be read, this raises `UnreadableImage` and writes nothing."""
     task, name = plan.study.policy.task, folder.path.name
     with plan.grid_over(folder.file) as grid:
@@ -43,7 +45,13 @@ def classify_slide(plan: Plan, folder: SlideFolder, work: Path) -> Outcome:
     places = places[order]
     raw = Predictions(np.zeros((1, 0, len(task.names))), task.names) if raw is None else raw[order]
     decided, warnings = _decided(plan, raw, places)
-    tiles = _located(decided, grid, name, places)
+    tiles, doubts = _located(decided, grid, name, places), _doubts(plan, grid, decided)
+    if doubts or has_drifted:
+        is_open = tiles.refer_reason.isin(["", "uncertain"])
+        everything = SET_SEPARATOR.join(task.names)
+        tiles = tiles.assign(
+            refer=True, refer_reason=tiles.refer_reason.mask(is_open, "drift"), prediction_set=everything
+        )
     masks = verdict_masks(tiles, places, grid.shape, task)
 
     folder.mark()
@@ -65,7 +73,7 @@ def classify_slide(plan: Plan, folder: SlideFolder, work: Path) -> Outcome:
         urgent = most_urgent(tiles[shown].assign(row=places[:, 0], column=places[:, 1]), task)
         some = raw[sample_rows(len(raw), _TESTED_FOR_DRIFT)]
         sample = {"logits": some.logits.astype(float).round(4), **some.scores}
-        outcome = Outcome(DONE, "", figures, [*_doubts(plan, grid, figures), *warnings], urgent.to_dict("list"), sample)
+        outcome = Outcome(DONE, "", figures, [*doubts, *warnings], urgent.to_dict("list"), sample, has_drifted)
     folder.mark(dataclasses.asdict(outcome))
     return outcome
 
@@ -86,9 +94,12 @@ def _decided(plan: Plan, raw: Predictions, places: np.ndarray) -> tuple[pd.DataF
         "y": places[:, 0],
         "tile_side": np.ones(len(raw)),
     }
-    decisions, warnings = plan.study.in_context(raw.with_columns(**columns))
+    try:
+        decisions = plan.policy.apply(raw.with_columns(**columns))
+    except TooSparse:
+        return alone, ["Its tiles lie too sparsely for the rule with context, so each was decided alone."]
     own = alone[[f"p_{each}" for each in raw.class_names]].add_prefix("alone_")
-    return decisions.to_frame().drop(columns=list(columns)).join(own), warnings
+    return decisions.to_frame().drop(columns=list(columns)).join(own), []
 
 
 def _located(decided: pd.DataFrame, grid: Grid, name: str, places: np.ndarray) -> pd.DataFrame:
@@ -112,18 +123,18 @@ def _geometry(grid: Grid, tissue: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _doubts(plan: Plan, grid: Grid, figures: dict[str, Any]) -> list[str]:
-    doubts = []
+def _doubts(plan: Plan, grid: Grid, tiles: pd.DataFrame) -> list[str]:
+    """Why the rule must decide none of this slide's tiles."""
+    doubts, unfamiliar = [], tiles.unfamiliar.astype(float).mean()
     if max(grid.mpp) > plan.tile.mpp * _NOTABLY_COARSER:
         doubts.append(
             f"At {max(grid.mpp):.3g} microns per pixel it is coarser than the training images ({plan.tile.mpp:g}), "
-            "so its tiles are enlarged and lack their detail."
+            "so its tiles lack their detail, and all are referred."
         )
-    if figures["unfamiliar_share"] > 1 / 4:
-        how_many = "Most" if figures["unfamiliar_share"] > 1 / 2 else "Many"
+    if unfamiliar > 1 / 4:
         doubts.append(
-            f"{how_many} of its tiles are unlike the training images, so do not rely on any result for it. The likely "
-            "causes are a wrong scale (check --mpp and the study's), another stain, scanner or tissue, or JPEG "
-            "compression that the training images did not have."
+            f"{'Most' if unfamiliar > 1 / 2 else 'Many'} of its tiles are unlike the training images, so all are "
+            "referred. The likely causes are a wrong scale (check --mpp and the study's), another stain, scanner or "
+            "tissue, or JPEG compression that the training images did not have."
         )
     return doubts

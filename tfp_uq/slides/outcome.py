@@ -17,6 +17,7 @@ class Outcome:
         figures: Its cells in `slides.csv`.
         urgent: By column, those of its tiles that a worklist could show.
         sample: Some tiles' raw `logits` and scores, for the test of drift.
+        has_drifted: Whether that test, over all of the run's slides, had every tile referred.
     """
 
     status: str
@@ -25,3 +26,4 @@ class Outcome:
     warnings: list[str] = dataclasses.field(default_factory=list)
     urgent: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     sample: dict[str, Any] = dataclasses.field(default_factory=dict)
+    has_drifted: bool = False

@@ -17,7 +17,7 @@ from tfp_uq.slides.classifying import classify_slide
 from tfp_uq.slides.folder import SUMMARY, SlideFolder, plan_folders, withdraw_outdated
 from tfp_uq.slides.outcome import UNREADABLE, Outcome
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.summary import describe, table_of_slides, warnings_of, write_slides_worklist
+from tfp_uq.slides.summary import describe, drift_of, table_of_slides, warnings_of, write_slides_worklist
 from tfp_uq.tables import write_table
 
 
@@ -32,7 +32,7 @@ def classify_slides(
 ) -> pd.DataFrame | None:
     """Write the folder `out`, and return its `slides.csv`, unless the shard is empty.
 
-    `tell` gets a line as each slide ends.
+    `tell` gets a line for each slide.
     """
     folders = plan_folders(out, files, plan.settings, overwrite, share_of(shard))
     if not folders:
@@ -41,10 +41,16 @@ def classify_slides(
         withdraw_outdated(out, folders)
         results = []
         for folder in folders:
-            outcome = _outcome(plan, folder, work)
-            results.append((folder, outcome))
+            results.append((folder, _outcome(plan, folder, work)))
+            if len(folders) > 1:
+                log.info(f"Slide {len(results):,} of {len(folders):,} is done.")
+        drifted = drift_of(plan, results)
+        results = [
+            (folder, _outcome(plan, folder, work, bool(drifted)) if own.sample else own) for folder, own in results
+        ]
+        for folder, outcome in results:
             tell(describe(folder.path.name, outcome))
-        table, doubts = table_of_slides(results), warnings_of(plan, results)
+        table, doubts = table_of_slides(results), [*warnings_of(plan, results), *filter(None, [drifted])]
         write_table(out / SUMMARY, table)
         write_slides_worklist(plan, results, out, doubts)
     for doubt in doubts:
@@ -52,10 +58,11 @@ def classify_slides(
     return table
 
 
-def _outcome(plan: Plan, folder: SlideFolder, work: Path) -> Outcome:
-    if stored := folder.finished():
+def _outcome(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool | None = None) -> Outcome:
+    """Drift is known only once all slides are predicted. A slide that was written under the other answer is redone."""
+    if (stored := folder.finished()) and has_drifted in (None, Outcome(**stored).has_drifted):
         return Outcome(**stored)
     try:
-        return classify_slide(plan, folder, work)
+        return classify_slide(plan, folder, work, bool(has_drifted))
     except UnreadableImage as error:
         return Outcome(UNREADABLE, error.reason)

@@ -24,7 +24,7 @@ from tfp_uq.slides.overlay import share
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.verdicts import TO_REVIEW
-from tfp_uq.study.monitoring import drift_warning
+from tfp_uq.study.monitoring import drift_notice
 
 Results = list[tuple[SlideFolder, Outcome]]
 
@@ -70,16 +70,16 @@ def warnings_of(plan: Plan, results: Results) -> list[str]:
         for warning in outcome.warnings:
             slides[warning].append(folder.path.name)
     own = [f"{listing(names)}: {warning}" for warning, names in slides.items()]
-    return list(filter(None, [*own, caveat(plan.policy), _drift(plan, results)]))
+    return list(filter(None, [*own, caveat(plan.policy)]))
 
 
-def _drift(plan: Plan, results: Results) -> str | None:
+def drift_of(plan: Plan, results: Results) -> str | None:
     samples = []
     for folder, outcome in results:
         if scores := dict(outcome.sample):
             raw = Predictions(scores.pop("logits"), plan.study.class_names, scores=scores)
             samples.append(raw.with_columns(patient=[folder.path.name] * len(raw)))
-    return drift_warning(plan.study, concatenated(samples)) if samples else None
+    return drift_notice(plan.study, concatenated(samples)) if samples else None
 
 
 def write_slides_worklist(plan: Plan, results: Results, out: Path, warnings: list[str]) -> Path:

@@ -70,8 +70,10 @@ def patients_needed(new: StudyContents, local: LocalSplit) -> str | None:
     policy = new.policy
     if policy.goals is None or policy.score is None or policy.bound is None or policy.bound.upper is not None:
         return None
-    factor = times_as_many(policy.apply(new.predictions("calibration")), policy.score, policy.goals)
-    target = " and ".join(map(percent, policy.goals.bounded.values()))
+    factor = times_as_many(
+        policy.apply(new.predictions("calibration")), policy.score, policy.goals, policy.referral.cap
+    )
+    target = " and ".join(dict.fromkeys(map(percent, policy.goals.bounded.values())))
     unit = "images" if local.cases.patients is None else "patients"
     learning = "More labels may also make the model better, which this does not count on."
     if math.isinf(factor):

@@ -13,7 +13,9 @@ import numpy as np
 
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.loading import load
+from tfp_uq.data.marks import is_drawn_at_random
 from tfp_uq.data.units import with_units
+from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.familiarity.densities import Mixture
 from tfp_uq.inference.frozen import FrozenFeatures
@@ -22,13 +24,14 @@ from tfp_uq.inference.predictor import Predictor
 from tfp_uq.models.transfer import joined
 from tfp_uq.models.updating import LastLayers, fixed_trunk, members_of
 from tfp_uq.policy.goals import Goals, goals_from
+from tfp_uq.predictions import sample_rows
 from tfp_uq.progress import log
 from tfp_uq.resuming import unfinished_work
 from tfp_uq.storage import PathLike
 from tfp_uq.study import adaptation_wording as wording
 from tfp_uq.study import seen
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.local_split import LocalSplit, check_outside, split_local
+from tfp_uq.study.local_split import LocalSplit, check_not_only_referred, check_outside, split_local
 from tfp_uq.study.making import make_study
 from tfp_uq.study.planning import announce, check_plan, task_of
 from tfp_uq.study.record import ModelAccount
@@ -37,6 +40,7 @@ from tfp_uq.tasks import Task
 from tfp_uq.weight_update import Head, best_update
 
 _FOLDS = 5
+_LOOKED_AT = 500
 _READING = (
     "labels",
     "patients",
@@ -98,6 +102,14 @@ def adapt(
 
     with unfinished_work(out, {"command": "adapt"}, overwrite, resumes=False) as work:
         frozen = None if trunk is None else FrozenFeatures(trunk, local.cases)
+        # The first release judged familiarity by other pixel statistics than `frozen` holds.
+        earlier = dataclasses.replace(
+            study.predictor, frozen=frozen if isinstance(study.familiarity.pixels, Mixture) else None
+        )
+        if wanted.bounded and not is_drawn_at_random(cases.table):
+            check_not_only_referred(
+                study, earlier.predict(local.cases[sample_rows(len(local.cases), _LOOKED_AT)]), cases.audit.unlabelled
+            )
         read = local.cases.images if frozen is None else frozen.of(local.cases).__getitem__
         heads = layers.heads(lambda rows: as_model_input(layers.model, read(rows)), len(local.cases))
         log.info("Updating the last layer.")
@@ -117,7 +129,7 @@ def adapt(
         new = make_study(predictor, split, wanted, account, members=held_out, subgroups=columns)
         for name in (f"seen/{column}" for column in seen.COLUMNS):
             new.arrays[name] = np.union1d(new.arrays[name], study.arrays[name])
-        new = _with_outcome(new, study, local, frozen)
+        new = _with_outcome(new, study, local, study.policy.apply(earlier.predict(split.test)))
         log.info("Writing the study and its report.")
         save_study(new, split, out, work)
 
@@ -129,12 +141,8 @@ def _updated(layers: LastLayers, heads: list[Head], local: LocalSplit, task: Tas
     return layers.replaced(update.posteriors), update.widening
 
 
-def _with_outcome(
-    new: StudyContents, old: StudyContents, local: LocalSplit, frozen: FrozenFeatures | None
-) -> StudyContents:
-    # The first release judged familiarity by other pixel statistics than `frozen` holds.
-    earlier = dataclasses.replace(old.predictor, frozen=frozen if isinstance(old.familiarity.pixels, Mixture) else None)
-    before, after = old.policy.apply(earlier.predict(local.split.test)), new.policy.apply(new.predictions("test"))
+def _with_outcome(new: StudyContents, old: StudyContents, local: LocalSplit, before: Decisions) -> StudyContents:
+    after = new.policy.apply(new.predictions("test"))
     account = new.record.account
     cautions = [
         *filter(None, [wording.patients_needed(new, local), wording.no_gain(before, after)]),

@@ -12,14 +12,16 @@ import pandas as pd
 
 from tfp_uq.data.units import unit_numbers
 from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.decisions import all_referred
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.policy.rule import group_column
+from tfp_uq.policy.groups import group_column
+from tfp_uq.policy.policy import prepared
 from tfp_uq.policy.wording import cases_noun, caveat
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.units import tables_of_units
 from tfp_uq.predictions_csv.writing import check_table_path, table_of_files
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.monitoring import drift_warning
+from tfp_uq.study.monitoring import drift_notice
 from tfp_uq.tables import write_table
 
 
@@ -58,7 +60,7 @@ def check_request(study: StudyContents, files: Unlabelled, request: Request) -> 
         group_column(files.table, policy.goals.within)
     if policy.context is not None:
         blank = np.zeros((1, len(files.table), len(policy.class_names)))
-        policy.prepared(Predictions(blank, columns=dict(files.table.items())))
+        prepared(policy, Predictions(blank, columns=dict(files.table.items())))
 
 
 def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) -> list[str]:
@@ -71,17 +73,18 @@ def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) 
         raw, stopped = predict_stopping_early(study, files)
     else:
         raw = study.predictor.predict_files(files)
+    drifted, decided = None if raw is None else drift_notice(study, raw), None if raw is None else policy.apply(raw)
+    if drifted and decided is not None:
+        decided = all_referred(decided, "drift")
     if policy.units is None:
-        table = images = table_of_files(files, None if raw is None else policy.apply(raw), policy)
+        table = images = table_of_files(files, decided, policy)
     else:
-        table, images = tables_of_units(files, raw, policy)
+        table, images = tables_of_units(files, raw, decided, policy)
     if np.any(stopped):  # two pairs of draws cannot tell it
         table.loc[files.readable.index[stopped], "epistemic"] = np.nan
 
     write_table(request.out, table)
-    cautions = list(filter(None, [caveat(policy), None if raw is None else drift_warning(study, raw)]))
-    if raw is not None and policy.context is not None:
-        cautions += policy.context.warnings(raw, policy.task)
+    cautions = list(filter(None, [caveat(policy), drifted]))
     lines = [_tally(table, cases_noun(policy)), f"Predictions: {request.out}"]
     if request.images_out is not None:
         write_table(request.images_out, images)
@@ -99,7 +102,9 @@ def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) 
 
 def _tally(table: pd.DataFrame, noun: str) -> str:
     referred, unfamiliar = (int(table[name].astype("boolean").sum()) for name in ("refer", "unfamiliar"))
-    return f"{len(table):,} {noun}: {referred:,} referred, {unfamiliar:,} of them as unfamiliar."
+    drifted = int((table.refer_reason == "drift").sum())
+    for_drift = f" and {drifted:,} for drift" * bool(drifted)
+    return f"{len(table):,} {noun}: {referred:,} referred, {unfamiliar:,} of them as unfamiliar{for_drift}."
 
 
 def _pictures(study: StudyContents, files: Unlabelled, rows: list[int]) -> list[np.ndarray | None]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from tfp_uq.data.names import PARTS
-from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.familiarity import Familiarity
 from tfp_uq.policy import Policy
@@ -75,6 +75,20 @@ class StudyContents:
             raise InputError(f"The part must be one of {', '.join(PARTS)}, not '{part}'.")
         return self.unpacked(part)
 
+    def certifying(self) -> Predictions:
+        """The calibration cases, without any that an earlier release left on two sides of a given split."""
+        cases, validation = self.predictions("calibration"), self.predictions("validation")
+        leaks, is_leaked = self.record.audit.get("leaks") or {}, np.zeros(len(cases), bool)
+        known = {"patient": leaks.get("patients", ()), "file": leaks.get("images", ()), "digest": ()}
+        for column in known.keys() & cases.columns.keys():
+            shared = {*known[column], *(validation.columns.get(column, ()) if column != "file" else ())} - {""}
+            is_leaked |= pd.Series(cases.columns[column]).isin(shared).to_numpy()
+        if is_leaked.all():
+            raise InputError(
+                "All of this study's calibration patients lie in other parts of its split too. Train again."
+            )
+        return cases[~is_leaked]
+
     @property
     def context_policy(self) -> Policy:
         self.policy.task.check_one_class("Slide context")
@@ -84,11 +98,6 @@ class StudyContents:
                 "or a sheet with the columns x, y and patient."
             )
         return self.record.context
-
-    def in_context(self, raw: Predictions) -> tuple[Decisions, list[str]]:
-        policy = self.context_policy
-        assert policy.context is not None
-        return policy.apply(raw), policy.context.warnings(raw, policy.task)
 
     def unpacked(self, prefix: str) -> Predictions:
         if f"{prefix}/logits" not in self.arrays:

@@ -13,7 +13,7 @@ def model_sentences(record: Record, one_member: bool) -> str:
     elif "pixels" in recipe:
         sentences.append("A previously trained model was used with its weights unchanged. [Describe its training.]")
         if "reference" in record.flow:
-            sentences.append("Overlap with its training images could not be checked.")
+            sentences.append(facts.get("Overlap", "Overlap with its training images could not be checked."))
     elif "Training" in facts:
         sentences += [
             f"The model was {facts['Model'].partition(' It was chosen because')[0]}",

@@ -11,6 +11,7 @@ from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, listing
 from tfp_uq.evaluation.resampling import groups
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.report import explanation_figures, page
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
 from tfp_uq.report.style import RenderedFigure, styled
@@ -32,7 +33,7 @@ def write_explanations(
     if predictions is None:
         reasons = (f"{files.table.file[row]} {reason}" for row, reason in files.unreadable.items())
         raise InputError(f"No image could be read: {listing(reasons)}.")
-    cases = study.policy.for_lone_images.apply(predictions)
+    cases = for_lone_images(study.policy).apply(predictions)
     chosen = np.sort(np.argsort(-cases.score("decision"), kind="stable")[:limit])
     summary = [
         f"Grad-CAM for {len(chosen):,} of {len(cases):,} images"

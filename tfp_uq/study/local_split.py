@@ -6,17 +6,19 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import scipy
 
 from tfp_uq.data.cases import Cases, Split, as_seen_by, counts_of, split_as
-from tfp_uq.data.marks import may_only_train, missing_random_rows
+from tfp_uq.data.marks import MARK, RANDOM, WAY_OUT, may_only_train
 from tfp_uq.data.preprocessing import with_source_sizes
 from tfp_uq.data.splitting import assign_parts, linked_groups, stratified_parts
 from tfp_uq.errors import InputError, listing
+from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.seen import linked_to_seen, was_seen
+from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
 
 _SHARES = (0.5, 0.15, 0.15, 0.2)  # the train and calibration parts are pooled into folds
-_SAME_IDS = " If the two sites only number their patients alike, give the new IDs a prefix."
+_FAR_FEWER = 0.15  # times the share that the rule keeps at home
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,26 @@ def check_outside(study: StudyContents, out: Path) -> None:
     # By identity too, since a folder has several spellings where letter case does not count.
     if any(folder == old or (folder.exists() and folder.samefile(old)) for folder in (new, *new.parents)):
         raise InputError(f"The study {study.path} is kept as it is, so --out must be a folder outside it.")
+
+
+def check_not_only_referred(study: StudyContents, raw: Predictions, unlabelled: int) -> None:
+    """For cases that `select` did not draw. `raw` are the earlier study's predictions for them."""
+    stated = f"If these are all of a period's cases, or a random sample, add a column {MARK} that says {RANDOM}."
+    if unlabelled:
+        raise InputError(
+            f"{unlabelled:,} of the images have no label. If the hard or the kept cases were passed over, the others are "
+            f"no random sample, and cannot certify a rule. {WAY_OUT}"
+        )
+    local, at_home = map(study.policy.apply, (raw, study.predictions("validation")))
+    if local.refer is None or at_home.refer is None:
+        return
+    familiar = np.ones(len(local), bool) if local.unfamiliar is None else ~local.unfamiliar
+    kept, fewest = int((~local.refer).sum()), _FAR_FEWER * np.mean(~at_home.refer)
+    if scipy.stats.binom.cdf(kept, familiar.sum(), fewest) < 0.05:
+        raise InputError(
+            f"The earlier rule keeps only {kept:,} of {len(local):,} of these cases, so they look like referred cases "
+            f"alone. Those are no random sample, and cannot certify a rule. {WAY_OUT} {stated}"
+        )
 
 
 def split_local(study: StudyContents, given: Cases, folds: int, seed: int) -> LocalSplit:
@@ -89,11 +111,11 @@ def _cautions(study: StudyContents, cases: Cases, seen: np.ndarray) -> list[str]
         is_by_id_alone = not was_seen(study, cases.table, "digest").any()
         cautions.append(
             f"The earlier study has seen {seen.sum():,} of these images or their patients, so those only train."
-            + _SAME_IDS * is_by_id_alone
+            + SAME_IDS * is_by_id_alone
         )
     if absent := [name for name, count in counts_of(cases)["classes"].items() if not count]:
         cautions.append(
             f"No local case is of class {listing(absent, 20)}. The update takes that to be rare here, so the model "
             "answers it less often than before, and the bound says nothing about it."
         )
-    return [*cautions, *filter(None, [missing_random_rows(cases.table)])]
+    return cautions

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tfp_uq.data.cases import Cases, Split, counts_of, source_of
 from tfp_uq.data.folds import pooled
+from tfp_uq.data.units import used_columns
 from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.prediction import remember
 from tfp_uq.inference.predictor import Predictor
@@ -43,6 +44,7 @@ def make_study(
     Args:
         members: Of a cross-fitted study, each member with the cases that it held out. Those certify.
     """
+    split, members = _with_used_columns(split, members, [*subgroups, goals.per, goals.within])
     training = pooled(split) if members else split.train
     predictor = dataclasses.replace(predictor, preprocessing=training.preprocessing, class_names=training.class_names)
     reader = _for_features(members[-1][0] if members else predictor)  # a study reads its last member's features
@@ -89,6 +91,15 @@ def make_study(
     study = StudyContents(record)
     study.arrays, study.model = arrays, predictor.model
     return study
+
+
+def _with_used_columns(split: Split, members: Members, named: Sequence[str | None]) -> tuple[Split, Members]:
+    """A sheet's other columns may hold names and birth dates."""
+
+    def trimmed(cases: Cases) -> Cases:
+        return dataclasses.replace(cases, table=cases.table[used_columns(cases.table, named)])
+
+    return Split(*map(trimmed, split)), [(member, trimmed(cases)) for member, cases in members]
 
 
 def _for_features(predictor: Predictor) -> Predictor:

@@ -16,7 +16,7 @@ from tfp_uq.drift.comparing import DEFAULT_RATE, MEASURES, compare
 from tfp_uq.drift.result import conclude, counted, stated
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError
-from tfp_uq.policy.rule import Rule
+from tfp_uq.policy.policy import Policy
 from tfp_uq.predictions import Predictions, concatenated, count_folds
 from tfp_uq.storage import PathLike
 from tfp_uq.study import format as files
@@ -24,6 +24,7 @@ from tfp_uq.study.arrivals import Arrivals, Pictures, Reading, gather, pictures_
 from tfp_uq.study.contents import StudyContents
 
 REFERENCE = "reference"  # the only predictions that an exported file carries
+_RATE_IN_PREDICT = 0.01  # of ordinary batches that may be referred
 
 
 def monitor(
@@ -78,8 +79,8 @@ def monitor(
     return result
 
 
-def drift_warning(study: StudyContents, raw: Predictions) -> str | None:
-    """A sentence if `monitor` would raise the alarm for these uncalibrated predictions of images."""
+def drift_notice(study: StudyContents, raw: Predictions) -> str | None:
+    """A sentence if these uncalibrated predictions of images have drifted, so that the rule must not decide them."""
     if not len(raw) or len(raw.class_names) != len(study.class_names):
         return None
     try:
@@ -87,13 +88,11 @@ def drift_warning(study: StudyContents, raw: Predictions) -> str | None:
     except InputError:  # a study without its stored predictions can still predict
         return None
     comparison = compare(*_decided(study, reference, Arrivals(raw)), measures=_measures(study))
-    if comparison.p_value > DEFAULT_RATE:
+    if comparison.p_value > _RATE_IN_PREDICT:
         return None
-    samples = comparison.samples
-    unless = ", unless they are of only a few patients" * (not (samples.names_patients or samples.may_be_one_patient))
     return (
-        f"These images differ from those that the rule was certified on ({stated(comparison.p_value)}), so its bound "
-        f"cannot be trusted for them{unless}. `tfp-uq monitor` shows what changed."
+        f"These images differ from those that the rule was certified on ({stated(comparison.p_value)}), so the rule "
+        "decides none of them. `tfp-uq monitor` shows what changed, and `tfp-uq adapt` certifies a rule for them."
     )
 
 
@@ -123,8 +122,12 @@ def _decided(study: StudyContents, reference: Predictions, arrivals: Arrivals) -
         reference = reference.with_columns(patient=reference.columns[unit])
     if unit in new.columns and "patient" not in new.columns:
         new = new.with_columns(patient=new.columns[unit])
-    rule = Rule(policy.class_names, policy.roles, policy.temperature, policy.operating_point, scaling=policy.scaling)
-    for_new = dataclasses.replace(rule, temperature=1.0, scaling=None) if arrivals.is_calibrated else rule
+    rule = Policy(policy.class_names, policy.roles, policy.temperature, policy.operating_point, scaling=policy.scaling)
+    for_new = (
+        Policy(policy.class_names, policy.roles, operating_point=policy.operating_point)
+        if arrivals.is_calibrated
+        else rule
+    )
     return rule.apply(reference), for_new.apply(dataclasses.replace(new, class_names=policy.class_names))
 
 

@@ -8,15 +8,14 @@ from typing import Any
 
 from tfp_uq.data.cases import Cases, Split, counts_of
 from tfp_uq.data.loading import load
+from tfp_uq.data.marks import check_whole_sample
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import check_units_whole
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.policy.fitting import check_goals
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.groups import group_names
+from tfp_uq.policy.groups import group_column, group_names
 from tfp_uq.policy.reach import out_of_reach
-from tfp_uq.policy.rule import group_column
-from tfp_uq.policy.units import check_labels
+from tfp_uq.policy.steps.units import check_labels
 from tfp_uq.policy.wording import class_roles
 from tfp_uq.progress import log
 from tfp_uq.report.statistics import subgroup_rows
@@ -35,7 +34,7 @@ def loaded(data: Any, settings: dict[str, Any]) -> Any:
 
 
 def task_of(cases: Cases, goals: Goals) -> Task:
-    return task_for(cases.class_names, check_goals(goals, cases.class_names))
+    return task_for(cases.class_names, goals.roles_among(cases.class_names))
 
 
 def check_columns(cases: Cases, goals: Goals) -> None:
@@ -49,6 +48,8 @@ def check_columns(cases: Cases, goals: Goals) -> None:
 
 def check_plan(split: Split, goals: Goals, subgroups: Sequence[str]) -> list[str]:
     """Refuse now what would fail at the end. Returns the subgroups' columns."""
+    if goals.bounded:
+        check_whole_sample(split.calibration.audit)
     for part in split[1:]:
         check_columns(part, goals)
     if goals.per is not None:

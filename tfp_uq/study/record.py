@@ -10,9 +10,9 @@ from typing import Any
 from tfp_uq import __version__
 from tfp_uq.data.preprocessing import Preprocessing, with_source_sizes
 from tfp_uq.policy import Policy
-from tfp_uq.policy.units import Units
+from tfp_uq.policy.steps.units import Units
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Record:
     context: Policy | None = None  # the second policy, for patches among their neighbours
     # Tells a study from one that later took its folder.
     identity: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+    format_version: int = FORMAT_VERSION  # as it was read
 
     @property
     def units(self) -> Units | None:
@@ -55,7 +56,9 @@ class Record:
     def to_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
         account = fields.pop("account")
-        return {"format_version": FORMAT_VERSION, "written_by": f"tfp-uq {__version__}", **fields, **account}
+        fields |= {"policy": self.policy.to_dict(), "context": self.context and self.context.to_dict()}
+        ours = {"format_version": FORMAT_VERSION, "written_by": f"tfp-uq {__version__}"}
+        return ours | fields | account | ours
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Record:

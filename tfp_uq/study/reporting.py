@@ -12,27 +12,50 @@ from tfp_uq.data.arrays import read_npz
 from tfp_uq.data.audit import OF_SPLITS
 from tfp_uq.data.cases import Cases, counts_of
 from tfp_uq.data.pixels import ImageSource
+from tfp_uq.data.splitting import linked_groups
+from tfp_uq.data.units import column_named
 from tfp_uq.errors import InputError
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder, withdraw_page
+from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose, subgroup_columns
-from tfp_uq.study import format as files
 from tfp_uq.study.adaptation_wording import OUTCOME
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.describing import model_sentences
-from tfp_uq.study.monitoring import drift_warning
+from tfp_uq.study.monitoring import drift_notice
 from tfp_uq.study.planning import check_columns
+from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
 
 Images = Callable[[np.ndarray], np.ndarray]
 
+_DRIFTED = (
+    "Nothing is promised about these images: they differ from those that the rule was certified on, so `predict` would "
+    "refer them all. The figures here show what the rule would do if it decided them."
+)
+
+
+def check_stored(study: StudyContents, columns: Sequence[str]) -> None:
+    for name in [columns] if isinstance(columns, str) else columns:
+        column_named(
+            study.predictions("test").columns,
+            name,
+            "A study stores only the columns that it uses: name any that you will need with --subgroup when you make it",
+            advice="",
+        )
+
 
 def report_test_part(
-    study: StudyContents, out: Path, subgroups: Sequence[str], anonymous: bool, images: Images | None = None
+    study: StudyContents, out: Path, subgroups: Sequence[str], shown: Shown = Shown.IMAGES, images: Images | None = None
 ) -> Report:
+    check_stored(study, subgroups)
     predictions, record = study.predictions("test"), study.record
     images = images or _stored_images(study, predictions)
-    absent = [] if images or anonymous else ["The images are not where they were at training, so none is shown."]
+    absent = (
+        []
+        if images or shown is Shown.NOTHING
+        else ["The images are not where they were at training, so none is shown."]
+    )
     background = dataclasses.replace(
         _background(study, images),
         findings=[f"{topic}: {record.account.facts[topic]}" for topic in OUTCOME if topic in record.account.facts],
@@ -40,23 +63,22 @@ def report_test_part(
         warnings=record.account.warnings + record.audit["warnings"] + absent,
         shifts={name: study.unpacked(f"shift_{at}") for at, name in enumerate(record.shifts)},
     )
-    return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, anonymous)
+    return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, shown)
 
 
-def report_outside_set(
-    study: StudyContents, cases: Cases, out: Path, subgroups: Sequence[str], anonymous: bool
-) -> Report:
+def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups: Sequence[str], shown: Shown) -> Report:
     check_folder(out, FILES)
     subgroup_columns(list(cases.table), subgroups)
     if study.policy.goals is not None:
         check_columns(cases, study.policy.goals)
-    if anonymous:
+    cases, left_out = _unseen(study, cases)
+    if shown is Shown.NOTHING:
         withdraw_page(out, FILES)
     predictions = study.predictor.predict(cases)
     from tfp_uq.inference.probes import shifted_predictions
 
     shifts = shifted_predictions(study.predictor, cases)
-    background, drifted = _background(study, cases.images), drift_warning(study, predictions)
+    background, drifted = _background(study, cases.images), drift_notice(study, predictions)
     background = dataclasses.replace(
         background,
         cases_are="outside",
@@ -66,13 +88,13 @@ def report_outside_set(
             "outside set": counts_of(cases),
         },
         audit=dataclasses.asdict(cases.audit),
-        warnings=([drifted] if drifted else [])
-        + _overlap(study, cases)
+        withdrawn=drifted and _DRIFTED,
+        warnings=left_out
         + study.record.account.warnings
         + [text for text in cases.audit.warnings if not text.startswith(OF_SPLITS)],
         shifts=shifts,
     )
-    return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, anonymous)
+    return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, shown)
 
 
 def _background(study: StudyContents, images: Images | None) -> Background:
@@ -99,7 +121,7 @@ def _stored_images(study: StudyContents, predictions: Predictions) -> Images | N
     origin, names = study.path / study.record.data, list(predictions.columns["file"])
     try:
         if origin.is_file():
-            array, catalogue = read_npz(origin)
+            array, catalogue = read_npz(origin, study.class_names)
             rows_of = {name: row for row, name in enumerate(catalogue.table.file)}
             source = ImageSource(names, array=array[[rows_of[name] for name in names]])
         else:
@@ -111,13 +133,16 @@ def _stored_images(study: StudyContents, predictions: Predictions) -> Images | N
     return lambda rows: source.read(rows.tolist(), study.preprocessing, gated=False)
 
 
-def _overlap(study: StudyContents, cases: Cases) -> list[str]:
-    warnings = []
-    for column, what in (("patient", "patients"), ("digest", "images")):
-        known = files.hashes(set(cases.table.get(column, ())) - {""})
-        if shared := int(np.isin(known, study.arrays[f"seen/{column}"]).sum()):
-            warnings.append(
-                f"This set overlaps with training: {shared:,} of its {what} were used to train the model or to fit "
-                "its policy, so these results will look better than they are."
-            )
-    return warnings
+def _unseen(study: StudyContents, cases: Cases) -> tuple[Cases, list[str]]:
+    seen = linked_to_seen(study, cases.table, linked_groups(cases.table))
+    advice = SAME_IDS * (not was_seen(study, cases.table, "digest").any())
+    if seen.all():
+        raise InputError(
+            "This set overlaps wholly with training: all of its images or patients were used to train the model or to "
+            f"fit its policy, so it cannot judge them.{advice}"
+        )
+    told = (
+        f"This set overlaps with training: {seen.sum():,} of its images, or their patients, were used to train the "
+        f"model or to fit its policy. They are left out of this report.{advice}"
+    )
+    return cases[~seen], [told] * bool(seen.any())

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.cases import Cases, Split, source_of
+from tfp_uq.data.units import used_columns
 from tfp_uq.errors import InputError, listing
 from tfp_uq.predictions import HELD_OUT_BY
 from tfp_uq.report.folder import check_collisions, check_folder, move_in
@@ -56,7 +57,7 @@ def save_study(study: StudyContents, split: Split, out: Path, work: Path) -> Non
     if (data := study.record.data) is not None and Path(data).is_relative_to(out.resolve()):
         study = study.with_record(data=os.fspath(Path(data).relative_to(out.resolve())))
     write_json(stage / files.RECORD, study.record.to_dict())
-    report_test_part(study, stage / files.REPORT, study.record.subgroups, False, split.test.images)
+    report_test_part(study, stage / files.REPORT, study.record.subgroups, images=split.test.images)
 
     with files.changing(out):
         check_collisions(stage / files.REPORT, out / files.REPORT)
@@ -75,4 +76,5 @@ def _split_table(study: StudyContents, split: Split) -> pd.DataFrame:
     if study.record.folds > 1:
         held_out = study.predictions("calibration").columns
         table[HELD_OUT_BY] = table.file.map(dict(zip(held_out["file"], held_out[HELD_OUT_BY], strict=True)))
-    return table[list(dict.fromkeys(["file", "part", "label", *table]))]
+    used = used_columns(table, [*study.record.subgroups, *study.policy.columns])
+    return table[list(dict.fromkeys(["file", "part", "label", *used]))]

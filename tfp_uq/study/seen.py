@@ -9,6 +9,7 @@ from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
 
 COLUMNS = ("patient", "digest")
+SAME_IDS = " If the two sites only number their patients alike, give the new IDs a prefix."
 
 
 def was_seen(study: StudyContents, table: pd.DataFrame, column: str) -> np.ndarray:

@@ -45,11 +45,11 @@ def select(
     count: int,
     *,
     out: PathLike | None = None,
-    random_share: float = 0.5,
+    random_share: float = 1.0,
     seed: int = 0,
     **sheet_options: Any,
 ) -> pd.DataFrame:
-    """A sheet of `count` images to label: a random sample, which can certify, and those that would teach the most.
+    """A sheet of `count` images to label: a random sample, which can certify a rule.
 
     Args:
         images: Files or folders, `Cases` or an array. Any labels are ignored.
@@ -193,7 +193,7 @@ def informativeness(study: StudyContents, cases: Cases) -> tuple[np.ndarray, np.
     trunk = fixed_trunk(model)
     frozen = None if trunk is None else FrozenFeatures(trunk, cases)
     observed = dataclasses.replace(study.predictor, frozen=frozen).observe(cases)
-    calibrated = Predictions(study.policy.calibrated(observed.logits), study.class_names)
+    calibrated = Predictions(study.policy.decide(observed.logits, {})["logits"], study.class_names)
     if not calibrated.is_stochastic:
         _warn(_PLAIN)
     return calibrated.mutual_information if calibrated.is_stochastic else calibrated.entropy, observed.features

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +15,13 @@ from tfp_uq.data.loading import load
 from tfp_uq.data.pixels import ImageSource
 from tfp_uq.data.units import with_units
 from tfp_uq.data.unlabelled import Unlabelled
-from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.decisions import Decisions, all_referred
+from tfp_uq.errors import InputError
 from tfp_uq.policy import Policy
 from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.policy.policy import fit_context_policy, fit_policy
+from tfp_uq.policy.steps.referral import Referral
+from tfp_uq.policy.steps.sets import Sets
 from tfp_uq.predictions import Predictions
 from tfp_uq.storage import PathLike, write_json
 from tfp_uq.study import format as files
@@ -43,7 +45,10 @@ class Study(StudyContents):
 
     def __init__(self, path: PathLike, *, one_member: bool = False) -> None:
         super().__init__(files.read_record(Path(path)), Path(path))
-        self.one_member = one_member
+        self.one_member, self._stored_policy = one_member, self.policy
+        if self.record.format_version == 1:
+            self.policy = _certified_again(self)
+            self.record = dataclasses.replace(self.record, policy=self.policy)
 
     @classmethod
     def load(cls, path: PathLike, *, one_member: bool = False) -> Study:
@@ -62,6 +67,7 @@ class Study(StudyContents):
         path: PathLike,
         *,
         trained_on: Any = None,
+        unseen: bool = False,
         classes: Sequence[str] | None = None,
         pixels: str = "0-255",
         posterior: str | None = None,
@@ -79,6 +85,8 @@ class Study(StudyContents):
             split: A `Split` whose `train` part trained the model. Or cases that the model has never seen, as
                 `Cases` or anything that `data.load` takes, which are then split.
             trained_on: With unseen cases, the model's training images. Any overlap is refused.
+            unseen: States that the model never saw these images or their patients. Without a `Split`, nothing is
+                certified unless this or `trained_on` is given.
             classes: The model's outputs, in order. By default a `Split`'s own order, and otherwise Keras's, which
                 is alphabetical.
             pixels: What the model takes: `"0-255"`, `"0-1"`, `"signed"` (-1 to 1), or as
@@ -97,7 +105,7 @@ class Study(StudyContents):
         if data is None or isinstance(training, Split):
             raise InputError("Give a `Split` or unseen cases as `split`, and only the training cases as `trained_on`.")
         data = with_units(data, wanted.per) if isinstance(data, Cases) else data
-        given = UserModel(trained, classes, pixels, posterior, draws, seed)
+        given = UserModel(trained, classes, pixels, posterior, draws, seed, unseen)
         calibrate(given, data, training, Path(path), wanted, subgroups, overwrite)
         return cls(path)
 
@@ -138,50 +146,64 @@ class Study(StudyContents):
         return self.predictor.predict_read(pixels)
 
     def decide(self, images: Any, *, context: bool = False) -> Decisions:
-        """`policy.apply(predict(images))`. With `context`, patches are decided among their neighbours."""
-        if not context:
-            return self.policy.apply(self.predict(images))
-        decisions, cautions = self.in_context(self.predict(images))
-        for caution in cautions:
-            warnings.warn(caution, InputWarning, stacklevel=2)
-        return decisions
+        """`policy.apply(predict(images))`, but a batch that has drifted is referred.
+
+        With `context`, patches are decided among their neighbours.
+        """
+        from tfp_uq.study.monitoring import drift_notice
+
+        policy, raw = self.context_policy if context else self.policy, self.predict(images)
+        return all_referred(policy.apply(raw), "drift") if drift_notice(self, raw) else policy.apply(raw)
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
 
         It uses the stored validation and calibration predictions, so nothing is trained.
         """
-        from tfp_uq.study.reporting import report_test_part
+        from tfp_uq.study.reporting import check_stored, report_test_part
 
         goals_from({name: value for name, value in goals.items() if name != "within"})
-        validation, calibration, training = map(self.predictions, ("validation", "calibration", "train"))
+        validation, calibration, training = self.predictions("validation"), self.certifying(), self.predictions("train")
         wanted = (self.policy.goals or Goals()).updated(**goals)
         if wanted.per != (self.policy.goals or Goals()).per:
             raise InputError("--per shapes the split, so a finished study cannot change it. Train or calibrate again.")
+        check_stored(self, [wanted.within] if wanted.within else [])
         policy = fit_policy(validation, calibration, training, wanted)
         context = fit_context_policy(policy, validation, calibration)
         with files.changing(self.path):
             self.check_not_replaced()
-            if files.read_record(self.path).policy != self.record.policy:
+            if files.read_record(self.path).policy != self._stored_policy:
                 raise InputError(f"The policy of {self.path} has been changed since it was opened. Open it again.")
             changed = self.with_record(policy=policy, context=context)
             if (self.path / files.REPORT).is_dir():
-                report_test_part(changed, self.path / files.REPORT, self.record.subgroups, False)
+                report_test_part(changed, self.path / files.REPORT, self.record.subgroups)
             write_json(self.path / files.RECORD, changed.record.to_dict())
-        self.record, self.policy = changed.record, policy
+        self.record, self.policy, self._stored_policy = changed.record, policy, policy
         return policy
 
     def report(
-        self, out: PathLike, data: Any = None, *, subgroups: Sequence[str] = (), anonymous: bool = False
+        self,
+        out: PathLike,
+        data: Any = None,
+        *,
+        subgroups: Sequence[str] = (),
+        anonymous: bool = False,
+        identifiers: bool = False,
     ) -> Report:
-        """Report the test part or, given `data` (`Cases` or a path), an outside set under the stored policy."""
+        """Report the test part or, given `data` (`Cases` or a path), an outside set under the stored policy.
+
+        Of an outside set, patients and images that the study has seen are left out. The other arguments are as for
+        `report.write_report`.
+        """
+        from tfp_uq.report.privacy import Shown
         from tfp_uq.study.reporting import report_outside_set, report_test_part
 
+        shown = Shown.of(anonymous, identifiers)
         if data is None:
-            return report_test_part(self, Path(out), subgroups, anonymous)
+            return report_test_part(self, Path(out), subgroups, shown)
         cases = data if isinstance(data, Cases) else self.load_data(data)
         return report_outside_set(
-            self, as_seen_by(cases, self.preprocessing, self.class_names), Path(out), subgroups, anonymous
+            self, as_seen_by(cases, self.preprocessing, self.class_names), Path(out), subgroups, shown
         )
 
     def monitor(self, images: Any, out: PathLike | None = None, **options: Any) -> Drift:
@@ -212,11 +234,12 @@ class Study(StudyContents):
         return type(self)(out)
 
     def select(self, images: Any, count: int, **options: Any) -> pd.DataFrame:
-        """A sheet of `count` images to label: a random sample, which can certify, and those that would teach the most.
+        """A sheet of `count` images to label: a random sample, which can certify a rule.
 
         Args:
             images: Files or folders, `Cases` or an array.
-            options: `out` (a `.csv` file to write), `random_share` (0.5), `seed`, and `data.load`'s sheet options.
+            options: `out` (a `.csv` file to write), `random_share` (1; other rows are chosen by the model, and
+                only train), `seed`, and `data.load`'s sheet options.
         """
         from tfp_uq.study.selecting import select
 
@@ -224,3 +247,15 @@ class Study(StudyContents):
 
     def __repr__(self) -> str:
         return f"Study('{self.path}', {self.record.account.recipe['model']}, classes {list(self.class_names)})"
+
+
+def _certified_again(study: Study) -> Policy:
+    """The first release's bound failed too often. Probabilities stay as they were, and nothing is written."""
+    policy = study.policy
+    if policy.goals is None or not policy.bounds:
+        return policy
+    kept = [step for step in policy.steps if not isinstance(step, Referral | Sets)]
+    try:
+        return fit_policy(study.predictions("validation"), study.certifying(), None, policy.goals, kept)
+    except InputError:  # it has no predictions that could certify
+        return policy.with_steps([*kept, Referral(policy.score)])

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tfp_uq import formulas
 from tfp_uq.curvature import softmax_curvature
 from tfp_uq.data.codings import OneClass
+from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
+from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED, Risk
 from tfp_uq.tasks.roles import Roles
 from tfp_uq.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from tfp_uq.policy.goals import Goals
 
 _SUM_TOLERANCE = 0.02  # leaves room for probabilities rounded to two decimals
 
@@ -26,6 +32,7 @@ class Classes:
     names: tuple[str, ...]
     roles: Roles
     link: ClassVar[str] = "softmax"
+    steps: ClassVar[tuple[str, ...]] = ("sets",)  # of a policy, besides those for every task
 
     @property
     def coding(self) -> OneClass:
@@ -33,6 +40,34 @@ class Classes:
 
     def check_one_class(self, what: str) -> None:
         """For what works only where each case has one class."""
+
+    def check_goals(self, goals: Goals) -> None:
+        if goals.rule_out is not None:
+            raise InputError("--rule-out is for several labels. With one class for each image, use --max-missed.")
+        if goals.sensitivity is not None and len(self.names) != 2:
+            raise InputError("--sensitivity sets an operating point between two classes. With more, use --max-missed.")
+        if goals.sensitivity is not None and not self.knows_disease:
+            raise InputError(
+                f"--sensitivity needs to know which of {listing(self.names)} is free of disease: give --healthy-class."
+            )
+
+    def risks(self) -> list[Risk]:
+        """The error among kept cases, and then a risk for each disease or, where none is known, for each class."""
+        error = Risk(MAX_ERROR, "the error among kept cases is at most {}", self.wrong)
+        if not self.knows_disease:
+            claim, harm = "at most {} of its cases are kept and wrong", self.wrong
+        else:
+            claim, harm = "at most {} of its cases are cleared without review", self.missed
+        diseases: dict[str, tuple[int, ...]] = {
+            f"'{name}'": (at,) for at, name in enumerate(self.names) if at not in self.healthy
+        }
+        if self.roles.screens:
+            grades = sum(diseases.values(), ())
+            diseases = {f"'{self.names[min(grades, key=self.severities.__getitem__)]}' or worse": grades}
+        return [error] + [
+            Risk(MAX_MISSED, claim, harm, functools.partial(np.isin, test_elements=classes), subject, classes)
+            for subject, classes in diseases.items()
+        ]
 
     def probabilities(self, logits: Array, xp: Any = np) -> Array:
         return formulas.softmax(logits, xp)
@@ -113,17 +148,41 @@ class Classes:
             return xp.argmax(probabilities, axis=-1)
         return xp.where(probabilities[:, self.thresholded] >= operating_point, self.thresholded, 1 - self.thresholded)
 
-    def doubt(self, probabilities: Array, decided: Array, xp: Any = np) -> Array:
-        """The probability that the decision is wrong."""
-        return 1 - xp.take_along_axis(probabilities, decided[:, None], axis=-1)[:, 0]
+    def operating_point(self, probabilities: np.ndarray, labels: np.ndarray, sensitivity: float | None) -> Any:
+        if len(self.names) != 2:
+            return None
+        positive = labels == self.thresholded
+        if positive.all() or not positive.any():
+            return 0.5
+        if sensitivity is None:
+            # On calibrated probabilities this maximises balanced accuracy, with none of a searched point's noise.
+            return float(positive.mean())
+        return sensitive_point(probabilities[:, self.thresholded], positive, sensitivity)
+
+    def describe_point(self, point: Any, aim: str | None) -> dict[str, str]:
+        usual = "the validation prevalence, where errors in both classes count alike"
+        why = f"which reaches {aim} on validation cases" if aim else usual
+        name = self.names[self.thresholded]
+        return {"Operating point": f"Class '{name}' is decided from a probability of {point:.3g}, {why}."}
+
+    def doubt(
+        self, probabilities: Array, decided: Array, xp: Any = np, weights: Sequence[float] | None = None
+    ) -> Array:
+        """The probability that the decision is wrong, plus that of each class which it would miss, times its weight."""
+        decisions, truths = np.indices((len(self.names),) * 2)
+        right = np.logical_not(self.wrong(decisions, truths)).astype(float)
+        if weights is not None:
+            right -= (self.missed if self.knows_disease else self.wrong)(decisions, truths) * np.asarray(weights)
+        return 1 - xp.sum(probabilities * xp.take(xp.array(right, dtype=probabilities.dtype), decided, axis=0), axis=-1)
 
     def set_scores(self, probabilities: Array, xp: Any = np) -> Array:
         """What a class must have enough of to join a prediction set."""
         return probabilities
 
     def prediction_sets(self, probabilities: Array, floors: Array, decided: Array, xp: Any = np) -> Array:
-        """The most probable class always joins, so that no set is empty."""
-        return self.set_scores(probabilities, xp) >= xp.minimum(floors, xp.max(probabilities, -1, keepdims=True))
+        """The decided class always joins, and so does the most probable."""
+        is_in = self.set_scores(probabilities, xp) >= xp.minimum(floors, xp.max(probabilities, -1, keepdims=True))
+        return xp.logical_or(is_in, xp.equal(decided[:, None], xp.arange(len(self.names), dtype=decided.dtype)))
 
     def label_texts(self, labels: np.ndarray) -> np.ndarray:
         """As a table shows them. An unknown one is empty."""
@@ -136,9 +195,9 @@ class Classes:
         """Decisions as an export gives them: indices into the names."""
         return decided
 
-    def completed(self, outcome: dict[str, Array], limits: Array, xp: Any = np) -> dict[str, Array]:
-        """A rule's outcome, with what only this task decides. `limits` are each case's referral threshold, or -1."""
-        return outcome
+    def doubted(self, outcome: Mapping[str, Array], limits: Array, weights: Any, xp: Any = np) -> dict[str, Array]:
+        """What only this task adds to a referral. `limits` are each case's threshold, and negative if it has none."""
+        return {}
 
     def details(self, outcome: Mapping[str, Array], xp: Any = np) -> dict[str, Array]:
         """What a table or an export says of each class besides its probability: flags or numbers, `[case, class]`."""
@@ -219,3 +278,8 @@ class Classes:
     def risk(self, probabilities: np.ndarray) -> np.ndarray:
         """The probability of any disease."""
         return np.delete(probabilities, self.healthy, axis=-1).sum(axis=-1)
+
+
+def sensitive_point(risk: np.ndarray, positive: np.ndarray, sensitivity: float) -> float:
+    needed = np.sort(risk[positive])[-int(np.ceil(sensitivity * positive.sum() - 1e-9))]
+    return float((needed + np.max(risk[risk < needed], initial=0)) / 2)

@@ -18,9 +18,6 @@ class Grades(Classes):
         costs = xp.array(np.square(np.asarray(self.distances)), dtype=probabilities.dtype)
         return xp.argmin(xp.matmul(probabilities, costs), axis=-1)
 
-    def doubt(self, probabilities: Array, decided: Array, xp: Any = np) -> Array:
-        return super().doubt(xp.matmul(probabilities, xp.array(self._near, dtype=probabilities.dtype)), decided, xp)
-
     def wrong(self, decided: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self._near[decided, labels] == 0
 
@@ -35,9 +32,8 @@ class Grades(Classes):
 
     def prediction_sets(self, probabilities: Array, floors: Array, decided: Array, xp: Any = np) -> Array:
         """Runs of neighbouring grades, which hold the decided one."""
-        is_decided = xp.take(xp.array(np.eye(len(self.names)), dtype=probabilities.dtype), decided, axis=0)
         is_in = super().prediction_sets(probabilities, floors, decided, xp)
-        return self.set_scores(xp.where(is_in, xp.ones_like(is_decided), is_decided), xp) > 0
+        return self.set_scores(xp.where(is_in, xp.ones_like(probabilities), xp.zeros_like(probabilities)), xp) > 0
 
     @property
     def _near(self) -> np.ndarray:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,13 +14,18 @@ from tfp_uq import formulas
 from tfp_uq.data.codings import SeveralLabels
 from tfp_uq.errors import InputError
 from tfp_uq.formulas import Array
-from tfp_uq.tasks.classes import Classes
+from tfp_uq.tasks.classes import Classes, sensitive_point
+from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED, Risk
+
+if TYPE_CHECKING:
+    from tfp_uq.policy.goals import Goals
 
 _SETTLED = 0.05  # the doubt that names a label where no threshold was certified
 
 
 class Labels(Classes):
     link: ClassVar[str] = "sigmoid"
+    steps: ClassVar[tuple[str, ...]] = ("scaling", "rule_out")
 
     @property
     def coding(self) -> SeveralLabels:
@@ -28,6 +33,28 @@ class Labels(Classes):
 
     def check_one_class(self, what: str) -> None:
         raise InputError(f"{what} needs one class for each image, and here an image can have several labels.")
+
+    def check_goals(self, goals: Goals) -> None:
+        if goals.score not in (None, "decision", "weighted_doubt") or goals.normalised is not None:
+            raise InputError(
+                "With several labels, a case is referred for its least settled one. Leave out --score and --normalised."
+            )
+        if not goals.per_class_sets or goals.coverage != type(goals).coverage:
+            raise InputError("With several labels, --rule-out takes the place of --coverage and --no-per-class-sets.")
+
+    def risks(self) -> list[Risk]:
+        def of_finding(at: int) -> Risk:
+            return Risk(
+                MAX_MISSED,
+                "at most {} of its cases are missed and not referred",
+                lambda decided, labels: decided[:, at] == 0,
+                lambda labels: labels[:, at] == 1,
+                f"'{self.names[at]}'",
+                (at,),
+            )
+
+        error = Risk(MAX_ERROR, "the share of kept cases with any wrong finding is at most {}", self.wrong)
+        return [error, *map(of_finding, range(len(self.names)))]
 
     def probabilities(self, logits: Array, xp: Any = np) -> Array:
         return formulas.sigmoid(logits, xp)
@@ -99,25 +126,37 @@ class Labels(Classes):
         points = xp.array(0.5 if operating_point is None else operating_point, dtype=probabilities.dtype)
         return xp.where(probabilities >= points, 1, 0)
 
-    def doubt(self, probabilities: Array, decided: Array, xp: Any = np) -> Array:
-        """That of the label which is most likely to be wrong."""
-        return xp.max(self._doubts(probabilities, decided, xp), axis=-1)
+    def operating_point(self, probabilities: np.ndarray, labels: np.ndarray, sensitivity: float | None) -> Any:
+        def point(risk: np.ndarray, positive: np.ndarray) -> float:
+            if not positive.any():
+                return 0.5
+            return best_f1_point(risk) if sensitivity is None else sensitive_point(risk, positive, sensitivity)
+
+        return tuple(map(point, probabilities.T, labels.T == 1))
+
+    def describe_point(self, point: Any, aim: str | None) -> dict[str, str]:
+        points = ", ".join(f"'{name}' {at:.3g}" for name, at in zip(self.names, point, strict=True))
+        aim = aim or "the best expected F1"
+        return {"Thresholds": f"A finding is made from the probability that gives {aim} on validation cases: {points}."}
+
+    def doubt(
+        self, probabilities: Array, decided: Array, xp: Any = np, weights: Sequence[float] | None = None
+    ) -> Array:
+        """That of the label which is most in doubt."""
+        return xp.max(self._doubts(probabilities, decided, weights, xp), axis=-1)
 
     def prediction_sets(self, probabilities: Array, floors: Array, decided: Array, xp: Any = np) -> Array:
         """The findings that are not ruled out."""
         return xp.logical_or(probabilities >= floors, decided > 0)
 
-    def completed(self, outcome: dict[str, Array], limits: Array, xp: Any = np) -> dict[str, Array]:
-        """With the labels `in_doubt`. Of an unfamiliar image all are, and none is ruled out."""
-        doubts = self._doubts(outcome["probabilities"], outcome["prediction"], xp)
-        added = {name: outcome[name] for name in ("prediction_set",) if name in outcome}
-        if "reason" in outcome:
-            limits = xp.where(limits < 0, _SETTLED, limits)[:, None]
-            named = xp.logical_or(doubts > limits, doubts >= xp.max(doubts, axis=-1, keepdims=True))
-            added["in_doubt"] = xp.logical_and(named, outcome["reason"][:, None] > 0)
+    def doubted(self, outcome: Mapping[str, Array], limits: Array, weights: Any, xp: Any = np) -> dict[str, Array]:
+        """The labels `in_doubt`. Of an unfamiliar image, all are."""
+        doubts = self._doubts(outcome["probabilities"], outcome["prediction"], weights, xp)
+        limits = xp.where(limits < 0, _SETTLED, limits)[:, None]
+        named = xp.logical_or(doubts > limits, doubts >= xp.max(doubts, axis=-1, keepdims=True))
         if "unfamiliar" in outcome:
-            added = {name: xp.logical_or(marks, outcome["unfamiliar"][:, None]) for name, marks in added.items()}
-        return outcome | added
+            named = xp.logical_or(named, outcome["unfamiliar"][:, None])
+        return {"in_doubt": xp.logical_and(named, outcome["reason"][:, None] > 0)}
 
     def details(self, outcome: Mapping[str, Array], xp: Any = np) -> dict[str, Array]:
         draws, sets = outcome["draws"], outcome.get("prediction_set")
@@ -182,10 +221,17 @@ class Labels(Classes):
         return 1 - np.prod(1 - probabilities, axis=-1)
 
     @staticmethod
-    def _doubts(probabilities: Array, decided: Array, xp: Any) -> Array:
-        return xp.where(decided > 0, 1 - probabilities, probabilities)
+    def _doubts(probabilities: Array, decided: Array, weights: Sequence[float] | None, xp: Any) -> Array:
+        of_a_miss = xp.array(1 + np.asarray(weights or 0.0), dtype=probabilities.dtype)
+        return xp.where(decided > 0, 1 - probabilities, of_a_miss * probabilities)
 
     @staticmethod
     def _each_loss(labels: Array, logits: Array, ops: Any) -> Array:
         labels = ops.cast(labels, logits.dtype)
         return ops.where(labels < 0, 0.0, ops.softplus(logits) - labels * logits)
+
+
+def best_f1_point(probabilities: np.ndarray) -> float:
+    """Half the best F1 that calibrated probabilities expect (Lipton et al., 2014). No label's noise enters it."""
+    falling = np.sort(probabilities)[::-1]
+    return float(np.max(falling.cumsum() / (np.arange(1, len(falling) + 1) + falling.sum())))

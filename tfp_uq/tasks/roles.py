@@ -12,7 +12,7 @@ from tfp_uq.data.codings import LabelNames
 from tfp_uq.data.names import class_index, class_order, same_form
 from tfp_uq.errors import InputError, listing
 
-_FREE_OF_DISEASE = re.compile(r"no([ _-].+)?|normal|healthy|benign|neg(ative)?|control|false|absent")
+_FREE_OF_DISEASE = re.compile(r"no([ _-].+)?|normal( or benign)?|healthy|benign|neg(ative)?|control|false|absent")
 _NEGATED = re.compile(r"(?:non[ _-]?|not[ _-])(.+)")
 _CODINGS = ({"0", "1"}, {"-1", "1"})
 _SELF_ORDERING = re.compile(r"\d.*|[a-z]|i{1,3}|iv|vi{0,3}")

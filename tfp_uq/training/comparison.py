@@ -35,7 +35,7 @@ from tfp_uq.study.planning import check_columns, loaded, task_of
 from tfp_uq.study.saving import data_fingerprint
 from tfp_uq.tasks import task_for
 from tfp_uq.training.devices import Devices, visible_devices
-from tfp_uq.training.members import account_of, cautions, load_trunk, train_model
+from tfp_uq.training.members import account_of, load_trunk, train_model
 from tfp_uq.training.recipes import Recipe, check_options, goals_among, parse_model, sort_settings
 
 _SHOWN = 5
@@ -94,14 +94,13 @@ def compare(
             entries[name] = Entry(decisions, notes[0]["parameters"], speed, stored[0].get("maps"))
             facts[name] = "First fold: " + " ".join(notes[0]["facts"].values())
         facts["Folds"] = (
-            "Stratified, with patients and exact copies kept together. Each fold's model trains on all the other "
+            "Stratified, with patients and copies kept together. Each fold's model trains on all the other "
             f"folds (the first on {len(splits[0].train):,} images), and its last epoch is kept. Its policy is fitted "
             "on the other folds' held-out predictions: a quarter of those patients make its choices, and the rest "
             "bound it."
         )
         facts |= general_facts(splits[0].train, recipe.draws, recipe.seed)
-        seen = [caution for recipe in recipes.values() for caution in cautions(recipe)]
-        return write_comparison(entries, shown.images(), facts, [*seen, *cases.audit.warnings], out)
+        return write_comparison(entries, shown.images(), facts, cases.audit.warnings, out)
 
 
 def _cross_validate(

@@ -9,8 +9,7 @@ from tfp_uq.data.folds import certifying
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.errors import InputError
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.reach import lowest_targets
-from tfp_uq.policy.rule import OF_THE_MEAN
+from tfp_uq.policy.reach import has_little_room
 from tfp_uq.study.planning import task_of
 from tfp_uq.training.recipes import Recipe, check_folds
 
@@ -49,21 +48,21 @@ def choose_folds(asked: int | None, split: Split, recipe: Recipe, goals: Goals) 
             raise InputError(f"--folds cannot exceed the {patients:,} training and calibration patients or images.")
         if asked > 1 and recipe.route.is_ensemble and recipe.members not in (asked, Recipe.members):
             raise InputError("Each fold trains one member of an ensemble, so --members must equal --folds.")
+        if asked > 1:
+            goals.check_score_for_folds()
         return Folds(asked, "as asked")
 
     count = recipe.members if recipe.route.is_ensemble else _USUAL
     if patients < 2 * count:
         return Folds(1, "since the cases cannot be pooled into folds")
-    if goals.score not in (None, *OF_THE_MEAN) or goals.normalised is not None:
+    if not goals.suits_folds:
         return Folds(1, "since the chosen score has another scale for a mean of members")
     if recipe.is_frozen:
         return Folds(count, "since heads on a frozen trunk are cheap")
     if goals.within is not None:
         return Folds(count, "since each group needs all the patients that it has")
     groups = linked_groups(split.calibration.table)
-    lowest = lowest_targets(split.calibration.labels, groups, task_of(split.train, goals), goals)
-    # Where the bound's own margin takes over half of the target, hardly any real model fits into the rest.
-    if any(2 * lowest[risk] > target for risk, target in goals.bounded.items()):
+    if has_little_room(split.calibration.labels, groups, task_of(split.train, goals), goals):
         unit = "images" if split.calibration.patients is None else "patients"
-        return Folds(count, f"since {groups.max() + 1:,} calibration {unit} are too few for the target")
+        return Folds(count, f"since {groups.max() + 1:,} calibration {unit} are too few for the promise")
     return Folds(1, "since the calibration part is large enough" if goals.bounded else "since no bound is asked for")

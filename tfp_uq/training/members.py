@@ -27,10 +27,6 @@ from tfp_uq.training.recipes import Recipe
 
 _MOST_FOR_A_START = 5000  # cases
 _WORTH_SAYING_AGAIN = 120  # seconds
-_MAY_HAVE_SEEN = (
-    "{} was trained before, and may have seen these images or patients. If so, the test results look better than "
-    "they are and the bound does not hold. `tfp-uq calibrate --trained-on` checks for overlap, and trains nothing."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,10 +135,6 @@ def _forecast(is_first: bool, later_epochs: int, own_epochs: int, seconds_each: 
         log.info(f"At this pace, the rest of training takes {duration(seconds)}.")
 
 
-def cautions(recipe: Recipe) -> list[str]:
-    return [_MAY_HAVE_SEEN.format(Path(recipe.model).name)] if recipe.is_saved_model else []
-
-
 def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
     """The report's account of the model and its training."""
     first, (train, validation, *_) = trained.members[0]
@@ -162,9 +154,12 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
             + (" Classes are weighted equally, with the logits corrected." if recipe.class_weights else "")
         ),
     }
+    if recipe.is_saved_model:
+        said = "The user stated that it never saw" if recipe.unseen else "It may have seen"
+        facts["Overlap"] = f"The model was trained before. {said} these images or patients."
     if len(trained.members) > 1:
         facts["Training"] += (
             f" That epoch and the curves below are those of the first of {len(trained.members)} members."
         )
     settings = dataclasses.asdict(recipe) | schedule._asdict()
-    return ModelAccount(settings, facts, cautions(recipe), trained.progress.history, trained.progress.trace)
+    return ModelAccount(settings, facts, [], trained.progress.history, trained.progress.trace)

@@ -33,6 +33,7 @@ class Recipe:
         class_weights: Weigh classes equally in the loss, corrected so that probabilities stay calibrated.
         members: Of an ensemble.
         fine_tune, weights: For a backbone; see `models.pretrained`.
+        unseen: For a `.keras` model, states that it never saw the images or patients that certify and test it.
         precision: A Keras dtype policy for training. The stored model is float32.
         options: Further arguments of the model's function, such as `width`, `prior` or `beta`.
     """
@@ -46,6 +47,7 @@ class Recipe:
     members: int = 5
     fine_tune: bool = False
     weights: str | None = None
+    unseen: bool = False
     precision: str = "float32"
     draws: int = 30
     seed: int = 0
@@ -145,7 +147,14 @@ def _check_whole(name: str, value: Any, low: int, high: int) -> None:
 
 def sort_settings(model: str, settings: dict[str, Any]) -> tuple[Recipe, Goals]:
     goals = goals_among(settings)
-    return Recipe(model, **{name: settings[name] for name in Recipe.__dataclass_fields__ if name in settings}), goals
+    recipe = Recipe(model, **{name: settings[name] for name in Recipe.__dataclass_fields__ if name in settings})
+    if recipe.is_saved_model and goals.bounded and not recipe.unseen:
+        raise InputError(
+            f"{model} was trained before, and a rule can be certified only on cases that it never saw. State with "
+            "--unseen that it saw none of these images or patients. Or use `tfp-uq calibrate --trained-on`, which "
+            "checks that, and trains nothing."
+        )
+    return recipe, goals
 
 
 def goals_among(settings: dict[str, Any]) -> Goals:

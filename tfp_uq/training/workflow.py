@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.folds import certifying
 from tfp_uq.data.units import with_units
-from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.data.unseen import kept_apart
+from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.models.backbones import BackboneUnavailable
@@ -28,10 +28,8 @@ from tfp_uq.tasks import task_for
 from tfp_uq.training.building import build
 from tfp_uq.training.cross_fitting import Folds, check_fold, choose_folds
 from tfp_uq.training.devices import Devices, visible_devices
-from tfp_uq.training.members import account_of, cautions, load_trunk, train_fold, train_model
+from tfp_uq.training.members import account_of, load_trunk, train_fold, train_model
 from tfp_uq.training.recipes import Recipe, best_model, check_options, sort_settings
-
-_OFFLINE_MODEL = "compact-cnn"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +115,11 @@ def make_plan(
     folds: int | None = None,
 ) -> Plan:
     cases = loaded(data, settings)
-    split = cases if isinstance(cases, Split) else with_units(cases, settings.get("per")).split(settings.get("seed", 0))
+    split = (
+        kept_apart(cases)
+        if isinstance(cases, Split)
+        else with_units(cases, settings.get("per")).split(settings.get("seed", 0))
+    )
     if out is not None:
         check_destination(out, overwrite, *split)
     name, why = (model, None) if model else best_model(split.train.preprocessing.size, len(split.train))
@@ -130,9 +132,10 @@ def make_plan(
     except BackboneUnavailable as error:
         if model:
             raise
-        log.info(str(error))
-        trunk, why = None, f"it is the best offline model, and {name} could not be loaded"
-        recipe = dataclasses.replace(recipe, model=_OFFLINE_MODEL)
+        raise InputError(
+            f"{error} It is the default model for these images, and no other is trained in its place. Give a local "
+            "copy with --weights PATH, or train a weaker network from scratch with --model compact-cnn."
+        ) from None
 
     earlier = None if out is None or overwrite else unfinished_settings(out)
     if earlier is not None and "augmentation" in earlier and "folds" not in earlier:
@@ -151,8 +154,6 @@ def make_plan(
     if why:
         log.info(f"Model: {recipe.model}, because {why}. --model chooses another.")
     log.info(f"Folds: {chosen}" + " --folds sets another number." * (folds is None))
-    for caution in cautions(recipe):
-        warnings.warn(caution, InputWarning, stacklevel=3)
     return Plan(split, recipe, goals, columns, why, trunk, chosen)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,13 @@ import scipy
 from tfp_uq.data.units import column_named, unit_numbers
 from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
-from tfp_uq.policy.recalibration import UNFAMILIAR_SHARE, familiar_limit, fit_linear, fit_temperature
-from tfp_uq.predictions import IMAGES, Predictions
+from tfp_uq.policy.recalibration import UNFAMILIAR_SHARE, are_unfamiliar, familiar_limit, fit_linear, fit_temperature
+from tfp_uq.policy.step import Parts, Step
+from tfp_uq.predictions import IMAGES, Predictions, unit_column
 from tfp_uq.tasks import Task
+
+if TYPE_CHECKING:
+    from tfp_uq.policy.policy import Policy
 
 _BY_CHANCE = 0.05
 _CLUSTERING = (1e-4, 0.3)
@@ -24,7 +28,7 @@ _OF_ONE_IMAGE = ("file", "x", "y", "label", "digest")
 
 
 @dataclasses.dataclass(frozen=True)
-class Units:
+class Units(Step):
     """How a unit's images become one case.
 
     Attributes:
@@ -32,46 +36,73 @@ class Units:
         offsets: Added to the pooled logits, since the worst of several images overstates a risk.
         temperature, unfamiliar_above: Of single images.
         clustering: The correlation of the unfamiliar flag within a unit.
+        pools_unfamiliar: Whether unfamiliar images count too, as in rules of format 2, which were certified so.
     """
 
+    name = "units"
     column: str
     pooling: str = "mean"
     offsets: tuple[float, ...] | None = None
     temperature: float = 1.0
     unfamiliar_above: float | None = None
     clustering: float = _CLUSTERING[0]
+    pools_unfamiliar: bool = False
 
     @classmethod
-    def fit(cls, validation: Predictions, task: Task, column: str) -> Units:
+    def fit(cls, parts: Parts) -> Units | None:
         """With the pooling that gives validation units the lower NLL."""
-        check_labels(validation.columns, task, column)
+        if (column := parts.goals.per) is None:
+            return None
+        validation, task = parts.validation.calibrated, parts.task
+        for cases in (parts.validation, parts.calibration):
+            if cases is not None:
+                check_labels(cases.calibrated.columns, task, column)
         blank = cls(column, temperature=fit_temperature(validation, task), unfamiliar_above=familiar_limit(validation))
         if blank.unfamiliar_above is not None:
-            flags = validation.scores["unfamiliarity"] > blank.unfamiliar_above
+            flags = are_unfamiliar(validation, blank.unfamiliar_above)
             blank = dataclasses.replace(blank, clustering=_clustering(flags, unit_numbers(validation.columns, column)))
         options = []
         for pooling in ("mean", "worst") if task.knows_disease else ("mean",):
-            pooled = dataclasses.replace(blank, pooling=pooling).pool(validation, task)
+            pooled = dataclasses.replace(blank, pooling=pooling).prepare(validation, task)
             best = fit_linear(task.logits_of(pooled.probabilities)[None], pooled.labels, task)
             offsets = tuple(offset / best.weights[0] for offset in best.offsets)
             options.append((round(best.nll, 6), dataclasses.replace(blank, pooling=pooling, offsets=offsets)))
         return min(options, key=lambda option: option[0])[1]
 
-    def pool(self, raw: Predictions, task: Task) -> Predictions:
+    def prepare(self, raw: Predictions, task: Task) -> Predictions:
         """A row for each unit, in order of appearance. Its `unfamiliarity` is over 1 if it is to be referred."""
-        numbers = unit_numbers(raw.columns, self.column)
-        sizes, draws = np.bincount(numbers), task.probabilities(raw.logits.astype(float) / self.temperature)
+        if unit_column(raw) is not None:
+            return raw
+        numbers, is_unfamiliar = unit_numbers(raw.columns, self.column), are_unfamiliar(raw, self.unfamiliar_above)
+        sizes, flagged = np.bincount(numbers), np.bincount(numbers, is_unfamiliar)
+        # A unit with no familiar image is referred, and still needs a likely class.
+        has_say = ~is_unfamiliar | (flagged == sizes)[numbers] | self.pools_unfamiliar
+        owners, draws = numbers[has_say], task.probabilities(raw.logits[:, has_say].astype(float) / self.temperature)
         if self.pooling == "worst":
-            pooled = np.take_along_axis(draws, worst_images(draws.mean(axis=0), numbers, task)[None], axis=1)
+            pooled = np.take_along_axis(draws, worst_images(draws.mean(axis=0), owners, task)[None], axis=1)
         else:
-            starts = np.cumsum(sizes) - sizes
-            pooled = np.add.reduceat(draws[:, np.argsort(numbers, kind="stable")], starts, axis=1) / sizes[:, None]
-        scores = {}
-        if self.unfamiliar_above is not None and "unfamiliarity" in raw.scores:
-            flagged = np.bincount(numbers, raw.scores["unfamiliarity"] > self.unfamiliar_above)
-            scores["unfamiliarity"] = flagged / self.unfamiliar_limits(sizes)
+            counts = np.bincount(owners)
+            sums = np.add.reduceat(draws[:, np.argsort(owners, kind="stable")], counts.cumsum() - counts, axis=1)
+            pooled = sums / counts[:, None]
+        is_scored = self.unfamiliar_above is not None and "unfamiliarity" in raw.scores
+        scores = {"unfamiliarity": flagged / self.unfamiliar_limits(sizes)} if is_scored else {}
         columns = pooled_columns(raw.columns, task, self.column)
         return dataclasses.replace(raw, logits=self.logits_of(pooled, task), columns=columns, scores=scores)
+
+    def describe(self, policy: Policy) -> dict[str, str]:
+        pooling = "takes its worst image's probabilities" if self.pooling == "worst" else "averages its images"
+        lines = {
+            "Units": f"One decision is made for each '{self.column}', and each figure counts these units. A unit "
+            f"{pooling}, as validation cases chose. Its label is the most severe of its images' labels"
+            f"{', finding by finding' * bool(policy.scaling)}."
+        }
+        if self.unfamiliar_above is not None:
+            lines["Unfamiliar images"] = (
+                "An image is unfamiliar above the 98th percentile of validation images"
+                f"{'' if self.pools_unfamiliar else ', and then has no say in its unit'}. A unit is referred if more of "
+                "its images are unfamiliar than chance explains."
+            )
+        return lines
 
     def logits_of(self, pooled: Array, task: Task, xp: Any = np) -> Array:
         return task.logits_of(pooled, xp) + xp.array(self.offsets or 0.0, dtype=pooled.dtype)
@@ -82,7 +113,8 @@ class Units:
         shapes = UNFAMILIAR_SHARE * strength, (1 - UNFAMILIAR_SHARE) * strength
         distinct, which = np.unique(sizes, return_inverse=True)
         at_least = (scipy.stats.betabinom.pmf(np.arange(size, 0, -1), size, *shapes).cumsum() for size in distinct)
-        return np.array([(tails > _BY_CHANCE).sum() + 0.5 for tails in at_least])[which]
+        by_chance = np.array([(tails > _BY_CHANCE).sum() for tails in at_least])[which]
+        return by_chance.clip(max=np.maximum(sizes - 1, 0)) + 0.5
 
 
 def worst_images(probabilities: np.ndarray, numbers: np.ndarray, task: Task) -> np.ndarray:

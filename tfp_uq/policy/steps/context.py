@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from tfp_uq.data.units import forms_of
+from tfp_uq.data.units import SLIDE_NAMES, forms_of
 from tfp_uq.errors import InputError
-from tfp_uq.policy.recalibration import familiar_limit, fit_linear
+from tfp_uq.policy.recalibration import are_unfamiliar, familiar_limit, fit_linear
+from tfp_uq.policy.step import Step
 from tfp_uq.predictions import Predictions
 from tfp_uq.tables import key
 from tfp_uq.tasks import Task
+
+if TYPE_CHECKING:
+    from tfp_uq.policy.policy import Policy
 
 TILE_SIDE = "tile_side"  # a column that gives the grid's pitch, in the unit of x and y
 _WIDTHS = (4.0, 1.5)  # of the Gaussian weights, in patches
 _FALLBACK_WEIGHT = 0.25  # of the next wider mean, which is all that a patch with no near neighbour has
 _FEWEST_PATCHES, _FEWEST_ON_A_SLIDE, _MOST_CELLS = 100, 5, 25_000_000
 _OTHER_DENSITY = 3
-_SLIDE_NAMES = ("slide", "slideid", "slidename")
+
+
+class TooSparse(InputError):
+    pass
 
 
 @dataclasses.dataclass(frozen=True)
-class Context:
+class Context(Step):
     """A logistic model over a patch's logits and the mean logits of its slide and of two rings of neighbours.
 
     Attributes:
@@ -34,6 +42,7 @@ class Context:
         unfamiliar_above: A patch that is more unfamiliar tells its neighbours nothing.
     """
 
+    name = "context"
     pitch: float
     unfamiliar_above: float | None
     weights: tuple[float, ...] = ()
@@ -41,8 +50,8 @@ class Context:
     density: float = 1.0
 
     @classmethod
-    def fit(cls, validation: Predictions, task: Task) -> Context:
-        """An `InputError` says why these cases cannot teach it."""
+    def learned(cls, validation: Predictions, task: Task) -> Context:
+        """It leads a second policy, so no ordinary fit takes it. An `InputError` says why these cases cannot teach it."""
         task.check_one_class("It")
         slides = list(_slides(validation))
         if len(validation) < _FEWEST_PATCHES or np.median([len(rows) for rows, _ in slides]) < _FEWEST_ON_A_SLIDE:
@@ -53,27 +62,25 @@ class Context:
         weights, offsets, _ = fit_linear(terms, validation.labels, task)
         return dataclasses.replace(blank, weights=weights, offsets=offsets, density=density)
 
-    def apply(self, raw: Predictions, task: Task) -> Predictions:
-        neighbours = np.tensordot(self.weights[1:], self._neighbourhood(raw, task)[0][1:], 1)
+    def prepare(self, raw: Predictions, task: Task) -> Predictions:
+        """A rule holds at the density that it was certified at, so of far denser patches only a share is listened to."""
+        terms, density = self._neighbourhood(raw, task)
+        if density > self.density * _OTHER_DENSITY:
+            terms = self._neighbourhood(raw, task, self.density / density)[0]
+        elif density < self.density / _OTHER_DENSITY:
+            raise TooSparse(
+                f"These patches lie over {_OTHER_DENSITY} times more sparsely than those that the rule for context was "
+                "certified on. Give more of each slide's patches, or leave out --context."
+            )
+        neighbours = np.tensordot(self.weights[1:], terms[1:], 1)
         return dataclasses.replace(raw, logits=self.weights[0] * raw.logits + neighbours + self.offsets)
 
-    def warnings(self, raw: Predictions, task: Task) -> list[str]:
-        density = self._neighbourhood(raw, task)[1]
-        if self.density / _OTHER_DENSITY <= density <= self.density * _OTHER_DENSITY:
-            return []
-        return [
-            f"The density of these patches differs from that which context was fitted on: they lie over "
-            f"{_OTHER_DENSITY:g} times more {'densely' if density > self.density else 'sparsely'}. Context still helps "
-            "as a rule, but its bound was certified at the other density."
-        ]
+    def describe(self, policy: Policy) -> dict[str, str]:
+        return {"Context": "Each patch's logits are corrected by its neighbours', as validation cases taught."}
 
-    def _neighbourhood(self, raw: Predictions, task: Task) -> tuple[np.ndarray, float]:
+    def _neighbourhood(self, raw: Predictions, task: Task, heard: float = 1) -> tuple[np.ndarray, float]:
         """`[term, case, class]`: the patch's own logits, then ever nearer means of others'. And the density."""
-        own = task.logits_of(raw.probabilities)
-        is_told = self.unfamiliar_above is not None and "unfamiliarity" in raw.scores
-        counts = (
-            np.where(raw.scores["unfamiliarity"] <= self.unfamiliar_above, 1.0, 0) if is_told else np.ones(len(raw))
-        )
+        own, counts = task.logits_of(raw.probabilities), 1.0 - are_unfamiliar(raw, self.unfamiliar_above)
         terms, filled = np.stack([own] * (2 + len(_WIDTHS))), np.zeros(len(raw))
         for rows, places in _slides(raw):
             pitch = float(raw.columns[TILE_SIDE][rows[0]]) if TILE_SIDE in raw.columns else self.pitch
@@ -82,6 +89,8 @@ class Context:
                 raise InputError(
                     f"`x` and `y` span over {_MOST_CELLS:,} patches of side {pitch:g}. Is that their unit?"
                 )
+            if heard < 1:  # by place, so that the order of the patches decides nothing
+                counts[rows] *= np.random.default_rng(0).random(cells.max(axis=0) + 1)[tuple(cells.T)] < heard
             told = np.column_stack([own[rows] * counts[rows, None], counts[rows], np.ones(len(rows))])
             sums = [told.sum(axis=0) - told, *(_around(told, cells, width) for width in _WIDTHS)]
             for term, near in enumerate(sums, start=1):
@@ -118,7 +127,7 @@ def _slides(raw: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     places = np.transpose(
         [pd.to_numeric(pd.Series(named[axis]).astype(str).str.replace(",", "."), "coerce") for axis in "xy"]
     )
-    owners = pd.DataFrame({name: forms_of(named[name]) for name in ("patient", *_SLIDE_NAMES) if name in named})
+    owners = pd.DataFrame({name: forms_of(named[name]) for name in ("patient", *SLIDE_NAMES) if name in named})
     if lacking := int((~np.isfinite(places).all(axis=1) | (owners.patient == "")).sum()):
         raise InputError(f"Context needs a patient and numbers for x and y, which {lacking:,} patches lack.")
     if owners.assign(x=places[:, 0], y=places[:, 1]).duplicated().mean() > 0.05:
