@@ -1,19 +1,58 @@
-"""How often the patient-level bound lies under a true error of 5%. It may do so 5% of the time.
+"""How often the default promise is false for a made-up population. It may be so in 5% of runs.
 
-python benchmarks/bound.py
+python benchmarks/bound.py [--runs N]
+
+The first table is of the whole procedure: `Policy.fit` with every default. The second is the sharper test of one bound
+alone, at a fixed cap: how often its upper limit lies under the true rate.
 """
 
+import argparse
+
 import numpy as np
-from populations import BEYOND_THE_ASSUMPTION, ERROR, POPULATIONS
+from populations import POPULATIONS, drawn, is_broken, predictions
 
-from tfp_uq.policy.bounds import patient_upper
+import tfp_uq as uq
+from tfp_uq.policy.bounds import Tally, upper_limits
 
-PATIENTS, RUNS = (30, 60, 80, 200), 2000
+PATIENTS, CAPS = (100, 300, 1000), (3, 30)
+
+
+def whole_promise(population, rng, patients, runs):
+    policies = [
+        uq.Policy.fit(drawn(population, rng, patients // 7, "v"), drawn(population, rng, patients, "c"))
+        for _ in range(runs)
+    ]
+    certified = [policy for policy in policies if policy.threshold is not None]
+    return f"{sum(is_broken(policy, population) for policy in certified) / runs:.1%} ({len(certified) / runs:.0%})"
+
+
+def one_bound(draw, rng, patients, cap, runs):
+    sizes, rates = draw(rng, 10**6)
+    truth = np.average(rates, weights=np.minimum(sizes, cap))
+    sizes, rates = draw(rng, (patients, runs))
+    limits = upper_limits(Tally(rng.binomial(sizes, rates), sizes, np.ones(sizes.shape)), 0.95, cap)
+    return f"{np.mean(limits < truth):.1%}"
+
+
+def table(title, headings, cells):
+    print(f"| {title} |", " | ".join(headings), "|\n" + "|---" * (len(headings) + 1) + "|")
+    for name, draw in POPULATIONS.items():
+        print(f"| {name} |", " | ".join(cells(draw, np.random.default_rng(0))), "|", flush=True)
+
 
 if __name__ == "__main__":
-    rng = np.random.default_rng(0)
-    print(f"| Failures in {RUNS:,} runs |", " | ".join(f"{count} patients" for count in PATIENTS), "|")
-    print("|---" * (len(PATIENTS) + 1) + "|")
-    for name, draw in (POPULATIONS | BEYOND_THE_ASSUMPTION).items():
-        failures = (np.mean(patient_upper(*draw(rng, (count, RUNS)), 0.95) < ERROR) for count in PATIENTS)
-        print(f"| {name} |", " | ".join(f"{share:.1%}" for share in failures), "|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    runs = parser.parse_args().runs
+
+    def of_the_whole(draw, rng):
+        population = predictions(draw, rng, 4000)
+        return [whole_promise(population, rng, count, runs) for count in PATIENTS]
+
+    table(f"False promises in {runs:,} runs (certified)", [f"{count:,} patients" for count in PATIENTS], of_the_whole)
+    cells = [(count, cap) for count in (80, 200) for cap in CAPS]
+    table(
+        f"Limits under the truth in {10 * runs:,} runs",
+        [f"{count} patients, cap {cap}" for count, cap in cells],
+        lambda draw, rng: [one_bound(draw, rng, *cell, 10 * runs) for cell in cells],
+    )

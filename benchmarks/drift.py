@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+import tfp_uq as uq
 from tfp_uq import Study
 from tfp_uq.data.columns import Columns
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift.comparing import DEFAULT_RATE, compare
 from tfp_uq.drift.log import read_log
 from tfp_uq.drift.result import conclude
-from tfp_uq.policy.rule import Rule
 from tfp_uq.predictions import Predictions, concatenated, patient_numbers
 
 SAMPLES = 200
@@ -60,7 +60,7 @@ def measure(title: str, draw, rng: np.random.Generator) -> None:
 def main(path: Path, elsewhere: Path | None, patients: int) -> None:
     study, rng = Study.load(path), np.random.default_rng(0)
     policy = study.policy
-    rule = Rule(policy.class_names, policy.roles, 1.0, policy.operating_point)
+    rule = uq.Policy(policy.class_names, policy.roles, 1.0, policy.operating_point)
 
     def decided(*parts: str) -> Decisions:
         return rule.apply(concatenated([bare(policy.apply(study.predictions(part)).calibrated) for part in parts]))

@@ -20,7 +20,9 @@ from sklearn.preprocessing import StandardScaler
 import tfp_uq as uq
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.models.updating import fixed_trunk
-from tfp_uq.policy.labels import certify_rule_out
+from tfp_uq.policy.goals import Goals
+from tfp_uq.policy.step import Parts
+from tfp_uq.policy.steps.sets import RuleOut
 from tfp_uq.predictions import HELD_OUT_BY
 
 
@@ -74,7 +76,8 @@ def rule_out_over_splits(study, target, splits, *, apart):
             bounding, judged = cases[rng.integers(len(cases), size=len(cases))], cases
             as_new = bounding.calibrated.with_columns(patient=np.arange(len(cases)))
             bounding = dataclasses.replace(bounding, calibrated=as_new)
-        floors = np.array(certify_rule_out(bounding, target, confidence)[0])
+        parts = Parts(cases.task, Goals(rule_out=target, confidence=confidence), {"calibration": bounding}.get)
+        floors = np.array(RuleOut.fit(parts).floors)
         gone = (judged.probabilities < floors) & (judged.prediction == 0) & ~judged.unfamiliar[:, None]
         missed, true = (gone & (judged.labels == 1)).sum(axis=0), (judged.labels == 1).sum(axis=0)
         is_clear = stats.binom.sf(missed - 1, true, target) < (1 - confidence) / len(floors)

@@ -22,7 +22,7 @@ from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.making import make_study
 from tfp_uq.tables import write_table
 
-MICRONS_PER_PIXEL = 4.0  # 40x scans, reduced 16 times
+MICRONS_PER_PIXEL = 8.0  # from the size of its fat cells; see the model card
 
 
 def hashed(names: np.ndarray) -> np.ndarray:

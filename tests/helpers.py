@@ -1,5 +1,6 @@
 """Made-up data whose truth is known."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pandas as pd
 from PIL import Image
 from scipy.special import expit
 
+from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -74,3 +76,17 @@ def python(code, *arguments, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, cwd=ROOT)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout.strip()
+
+
+def changed(policy, **values):
+    """A policy with some of its constructor's values replaced."""
+    names = list(inspect.signature(Policy).parameters)[:-1]
+    if values.keys() & {"score", "threshold", "groups"}:
+        return Policy(**{name: getattr(policy, name) for name in names} | values)
+    steps = Policy(**{name: getattr(policy, name) for name in names} | values | {"score": None}).steps
+    return Policy(
+        policy.class_names,
+        values.get("roles", policy.roles),
+        goals=values.get("goals", policy.goals),
+        steps=[*steps, policy.referral],
+    )

@@ -139,19 +139,19 @@ def site_with_error(rng, count, surest, each=1):
 
 def factor_for(rng, count, surest, each=1):
     return times_as_many(
-        uq.Policy(("0", "1", "2")).apply(site_with_error(rng, count, surest, each)), "decision", Goals()
+        uq.Policy(("0", "1", "2")).apply(site_with_error(rng, count, surest, each)), "decision", Goals(max_missed=1)
     )
 
 
 @pytest.mark.parametrize(("count", "surest"), [(40, 0.0), (100, 0.015), (300, 0.03)])
 def test_the_patients_said_to_be_needed_certify_about_half_of_the_time(count, surest):
-    rng, goals = np.random.default_rng(0), Goals(score="decision")
+    rng, goals = np.random.default_rng(0), Goals(score="decision", max_missed=1)
 
     def certifies(patients):
         validation, calibration = (site_with_error(rng, size, surest) for size in (patients * 15 // 65, patients))
         return fit_policy(validation, calibration, None, goals).threshold is not None
 
-    factors = np.array([factor_for(rng, count, surest) for _ in range(60)])
+    factors = np.array([factor_for(rng, count, surest) for _ in range(120)])
     outcomes = [certifies(min(round(count * factor), 3000)) for factor in factors[np.isfinite(factors)]]
     assert np.isinf(factors).mean() < 0.05 and len(outcomes) >= 30
     assert 0.3 < np.mean(outcomes) < 0.8

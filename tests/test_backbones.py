@@ -191,12 +191,12 @@ def test_a_frozen_trunk_sees_each_image_once_and_its_study_stands_alone(preset, 
     assert python(code, study.path, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty")) == "pretrained"
 
 
-def test_without_its_download_the_default_is_the_offline_model(monkeypatch, tmp_path):
+def test_without_its_download_train_stops_and_names_the_ways_out(monkeypatch, tmp_path):
     from tfp_uq.training.workflow import make_plan
 
     monkeypatch.setitem(backbones.PRESETS, "dinov2-small", str(tmp_path))
     cases = uq.data.load(lesions(40)[:2], size=128)
-    plan = make_plan(cases, None, None, (), False, {})
-    assert plan.recipe.model == "compact-cnn" and "dinov2-small could not be loaded" in plan.why
+    with pytest.raises(uq.InputError, match=r"--weights PATH.*--model compact-cnn"):
+        make_plan(cases, None, None, (), False, {})
     with pytest.raises(uq.InputError, match="--weights"):
         make_plan(cases, None, "dinov2-small", (), False, {})

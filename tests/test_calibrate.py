@@ -1,6 +1,7 @@
 """A model that the user trained becomes a study."""
 
 import json
+import re
 
 import keras
 import numpy as np
@@ -59,12 +60,18 @@ def test_the_command_keeps_the_models_answers_and_the_export_agrees(mine, unseen
     assert uq.export(study, tmp_path / "served").largest_difference < 1e-4
 
 
-def test_unknown_training_images_and_swapped_classes_are_warned_of(mine, unseen, tmp_path, cli):
-    status, printed = cli("calibrate", mine, unseen, "--pixels", "0-1", "--out", tmp_path)
-    warnings = " ".join(reported(tmp_path)["warnings"])
-    assert status == 0 and "In order: lesion, normal. That order is assumed" in printed
-    assert "overlap with them could not be checked" in warnings and "`--classes normal,lesion`" in warnings
-    assert printed.count("could not be checked") == 1
+def test_nothing_is_certified_unless_the_cases_are_known_to_be_unseen_and_the_classes_in_order(
+    mine, unseen, tmp_path, cli
+):
+    command = ("calibrate", mine, unseen, "--pixels", "0-1", "--out", tmp_path / "study")
+    for more, advice in (((), r"--trained-on.*--unseen"), (("--unseen",), "`--classes normal,lesion`")):
+        status, printed = cli(*command, *more)
+        assert status == 1 and re.search(advice, printed) and not (tmp_path / "study").exists()
+    assert "In order: lesion, normal. That order is assumed" in printed
+    assert cli(*command, "--unseen", "--classes", "normal,lesion")[0] == 0
+    assert "The user stated that the model never saw" in reported(tmp_path / "study")["methods"]
+    status, printed = cli("train", unseen, "--model", mine, "--out", tmp_path / "further")
+    assert status == 1 and "--unseen" in printed
 
 
 def test_overlap_and_other_mistakes_are_refused_with_nothing_written(mine, unseen, patients_folder, tmp_path, cli):
@@ -82,7 +89,7 @@ def test_overlap_and_other_mistakes_are_refused_with_nothing_written(mine, unsee
         ([tmp_path / "unsafe.keras", unseen], "safe mode"),
         ([tmp_path / "absent.keras", unseen], "no such file"),
     ]:
-        status, printed = cli("calibrate", *arguments, "--out", tmp_path / "out")
+        status, printed = cli("calibrate", *arguments, "--unseen", "--out", tmp_path / "out")
         assert status == 1 and cause in printed.splitlines()[-1] and not (tmp_path / "out").exists(), printed
 
 
@@ -106,8 +113,7 @@ def test_keras_numbers_class_folders_as_text(tmp_path):
     for at, (image, label) in enumerate(zip(images, labels, strict=True)):
         save(tmp_path / "images" / ("10", "2")[label] / f"{at}.png", image)
     model = stock_model(lesions(320, seed=4)[0] / 255, lesions(320)[1], 2, "softmax")
-    with pytest.warns(UserWarning, match="could not be checked"):
-        study = uq.Study.from_model(model, tmp_path / "images", tmp_path / "study", pixels="0-1", keep=1)
+    study = uq.Study.from_model(model, tmp_path / "images", tmp_path / "study", pixels="0-1", keep=1)
     assert study.class_names == ("10", "2") and uq.evaluation.metrics(study.predictions())["accuracy"] > 0.9
     dataset = keras.utils.image_dataset_from_directory(tmp_path / "images", image_size=(16, 16), verbose=False)
     assert uq.evaluation.metrics(study.predict(dataset))["accuracy"] > 0.9

@@ -81,5 +81,5 @@ def test_a_report_from_stock_fit(whole_split, tmp_path):
         split.test if whole_split else split.validation,
     )
     assert read_csv(tmp_path / "predictions.csv").file.tolist() == reported.table.file.tolist()
-    assert (found["policy"]["bound"] is not None) == whole_split and len(found["history"]) == 2
+    assert bool(uq.Policy.from_dict(found["policy"]).bounds) == whole_split and len(found["history"]) == 2
     assert (tmp_path / "figures" / "gallery_outcomes.png").exists()

@@ -9,8 +9,8 @@ from scipy import ndimage, special
 
 import tfp_uq as uq
 from tests.helpers import read_csv, save
-from tfp_uq.policy.context import Context
 from tfp_uq.policy.policy import fit_context_policy
+from tfp_uq.policy.steps.context import Context
 from tfp_uq.predictions import concatenated
 from tfp_uq.tasks import Roles, task_for
 
@@ -47,7 +47,7 @@ def test_neighbours_are_weighed_as_a_direct_sum_weighs_them():
     expected = own
     for weights in (others, others * np.exp(-squares / 32), others * np.exp(-squares / 4.5)):
         expected = (weights @ own + 0.25 * expected) / (weights.sum(axis=1, keepdims=True) + 0.25)
-    nearest = Context(50, None, (0, 0, 0, 1), (0, 0)).apply(cases, TASK)
+    nearest = Context(50, None, (0, 0, 0, 1), (0, 0), density=0.2).prepare(cases, TASK)
     np.testing.assert_allclose(nearest.logits[0], expected, atol=0.02)
 
 
@@ -56,7 +56,7 @@ def test_context_helps_on_sparse_and_whole_slides_and_its_bound_holds(policies, 
     new = slides(60 if share < 1 else 20, 3, share)
     alone, together = (uq.evaluation.metrics(policy.apply(new)) for policy in policies)
     assert together["auc"] > alone["auc"] + 0.02 and together["kept"] > alone["kept"] and together["kept_error"] < 0.05
-    assert policies[1].context.pitch == 50 and bool(policies[1].context.warnings(new, TASK)) == (share == 1)
+    assert policies[1].context.pitch == 50
 
 
 def test_it_is_learned_from_validation_labels_alone(policies):
@@ -86,7 +86,7 @@ def test_an_unfamiliar_patch_tells_its_neighbours_nothing(policies):
     is_odd = np.arange(len(cases)) % 5 == 0
     cases = dataclasses.replace(cases, scores={"unfamiliarity": 9.0 * is_odd})
     np.testing.assert_allclose(
-        context.apply(cases, TASK).logits[:, ~is_odd], context.apply(cases[~is_odd], TASK).logits
+        context.prepare(cases, TASK).logits[:, ~is_odd], context.prepare(cases[~is_odd], TASK).logits
     )
 
 
@@ -142,3 +142,13 @@ def test_a_study_learns_it_and_uses_it_only_when_asked(tmp_path, cli):
     assert not alone.p_1.equals(together.p_1)
     opened.set_policy(keep=0.5)
     assert uq.Study.load(study).record.context.goals.keep == 0.5
+
+
+def test_context_is_applied_at_the_density_that_it_was_certified_at():
+    dense, context = slides(1, 0, side=40, share=1), Context(50, None, (0, 0, 0, 1), (0, 0), density=0.8)
+    whole, thinned = (dataclasses.replace(context, density=own).prepare(dense, TASK) for own in (0.8, 0.1))
+    assert np.abs(whole.logits - thinned.logits).max() > 0.1
+    backwards = dataclasses.replace(context, density=0.1).prepare(dense[::-1], TASK)
+    np.testing.assert_allclose(backwards.logits[:, ::-1], thinned.logits, atol=1e-9)
+    with pytest.raises(uq.InputError, match="more sparsely"):
+        context.prepare(slides(1, 0, side=40, share=0.1), TASK)

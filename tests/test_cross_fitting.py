@@ -104,14 +104,15 @@ def test_every_command_takes_it(study, patients_folder, tmp_path, cli):
         status, printed = cli(*command)
         assert status == 0, printed
     assert not read_csv(tmp_path / "one.csv").p_lesion.equals(read_csv(tmp_path / "mean.csv").p_lesion)
-    assert set(uq.Study.load(copy).policy.bounds) == {"max_error", "max_missed"}
+    assert [bound.limit for bound in uq.Study.load(copy).policy.bounds] == [0.4, 0.3]
 
 
 @pytest.mark.parametrize(
     ("patients", "model", "goals", "folds", "why"),
     [
         (200, "compact-cnn", {}, 5, "too few"),
-        (200, "compact-cnn", {"max_error": 0.3}, 1, "large enough"),
+        (200, "compact-cnn", {"max_error": 0.3, "max_missed": 0.3}, 1, "large enough"),
+        (200, "compact-cnn", {"max_error": 0.3}, 5, "too few"),
         (200, "compact-cnn", {"keep": 0.5}, 1, "no bound"),
         (1500, "compact-cnn", {}, 1, "large enough"),
         (1500, "resnet18", {}, 5, "cheap"),

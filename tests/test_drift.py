@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import tfp_uq as uq
 from tfp_uq.decisions import as_decisions
 from tfp_uq.drift.comparing import compare
 from tfp_uq.drift.dates import read_days
@@ -86,12 +87,12 @@ def test_one_ordinary_patients_patches_are_not_drift(named):
     assert np.mean([p_value(*pair) <= 0.05 for pair in pairs]) <= (0 if named else 0.05)
 
 
-def test_unnamed_images_are_counted_as_in_the_study():
+def test_unnamed_images_raise_no_false_alarm_though_their_patients_have_many():
     rng = np.random.default_rng(3)
-    pairs = ((clinic(rng, 300, 2, between=0.99), clinic(rng, 200, 2, between=0.99, named=False)) for _ in range(100))
+    pairs = ((clinic(rng, 300, 1), clinic(rng, 20, 15, between=0.99, named=False)) for _ in range(100))
     assert np.mean([p_value(*pair) <= 0.05 for pair in pairs]) <= 0.05
     found = outcome(clinic(rng, 300, 2), clinic(rng, 200, 2, shift=1.5, named=False))
-    assert found.drift and found.patients is None and "were counted as one, as in the study" in found.warnings[0]
+    assert found.drift and found.patients is None and "were counted as one patient's" in found.warnings[0]
     gross = outcome(clinic(rng, 80, 40), clinic(rng, 1, 100, shift=10, named=False))
     assert gross.drift and "one patient's" in gross.warnings[0]
 
@@ -168,3 +169,18 @@ def test_day_and_month_are_asked_about_unless_the_column_settles_them():
     for cells in (["13/04/2025", "04/13/2025"], ["soon"], ["7"], ["March 4"], ["2025-13-04"], ["03042025"], ["today"]):
         with pytest.raises(InputError, match="in the column 'date' is not a"):
             read_days(cells, "date")
+
+
+def test_a_change_in_each_patients_mix_of_classes_shows_in_ten_patients():
+    rng, plain = np.random.default_rng(0), uq.Policy(("0", "1"))
+
+    def patients(count, prevalence, each=12):
+        margins = np.where(rng.random(count * each) < prevalence, 1, -1) * rng.uniform(2, 6, count * each)
+        return plain.apply(
+            uq.Predictions(np.c_[0 * margins, margins][None], columns={"patient": np.arange(count * each) // each})
+        )
+
+    def alarms(prevalence, each=12):
+        return sum(compare(patients(200, 0.87), patients(10, prevalence, each)).p_value <= 0.05 for _ in range(20))
+
+    assert alarms(0.45) >= 18 and alarms(0.87) + alarms(0.87, 4) + alarms(0.87, 60) <= 3

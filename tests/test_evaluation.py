@@ -23,16 +23,15 @@ def test_metrics_are_scikit_learns(classes, weighted):
     y, decided, probabilities, hot = p.labels, cases.prediction, p.probabilities, np.eye(classes)[p.labels]
     w, judged = {"sample_weight": weights}, slice(classes == 2, None)
     average = w | {"average": "binary" if classes == 2 else "macro"}
-    (true_negatives, false_positives), (false_negatives, _) = sk.multilabel_confusion_matrix(y, decided, **w)[
-        judged
-    ].transpose(1, 2, 0)
+    screening = y > 0, decided > 0
     expected = {
         "accuracy": sk.accuracy_score(y, decided, **w),
         "balanced_accuracy": sk.balanced_accuracy_score(y, decided, **w),
-        "sensitivity": sk.recall_score(y, decided, **average),
-        "specificity": np.mean(true_negatives / (true_negatives + false_positives)),
-        "npv": np.mean(true_negatives / (true_negatives + false_negatives)),
-        "precision": sk.precision_score(y, decided, **average),
+        "sensitivity": sk.recall_score(*screening, **w),
+        "specificity": sk.recall_score(*screening, pos_label=0, **w),
+        "npv": sk.precision_score(*screening, pos_label=0, **w),
+        "precision": sk.precision_score(*screening, **w),
+        "precision" if classes == 2 else "macro_precision": sk.precision_score(y, decided, **average),
         "f1": sk.f1_score(y, decided, **average),
         "mcc": sk.matthews_corrcoef(y, decided, **w),
         "kappa": sk.cohen_kappa_score(y, decided, **w),
@@ -48,7 +47,7 @@ def test_metrics_are_scikit_learns(classes, weighted):
 
 def test_no_metric_depends_on_the_order_of_rows():
     p = simulated(200, classes=3, draws=3)
-    assert evaluation.metrics(p[::-1]) == pytest.approx(evaluation.metrics(p))
+    assert evaluation.metrics(p[::-1]) == pytest.approx(evaluation.metrics(p), nan_ok=True)
 
 
 def test_a_missing_class_is_undefined_not_zero():

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import tfp_uq as uq
+from tests.helpers import lesions
 from tfp_uq.data import Preprocessing
 from tfp_uq.data.cases import as_seen_by
 from tfp_uq.data.gate import check_finite, check_pixels
@@ -40,7 +41,7 @@ def read(array, rule):
         (PATCHES, 3, 5, "taken"),
         (PATCHES, 900, 700, "taken"),
         (PATCHES, 100, 100, "taken"),
-        (PATCHES, 200, 150, "warned"),
+        (PATCHES, 101, 75, "larger"),
         (PATCHES, 50, 201, "larger"),
         (PATCHES, 12, 12, "smaller"),
         (COPIES, 4288, 2848, "warned"),
@@ -64,9 +65,7 @@ def test_the_rule_survives_json_and_refuses_nonsense():
 
 
 def test_a_split_learns_its_sizes_and_refuses_a_slide(tmp_path):
-    split = uq.data.load(
-        np.tile(PIXELS, (10, 1, 1, 1)) * np.linspace(0.9, 1, 40)[:, None, None, None], [0, 1] * 20
-    ).split()
+    split = uq.data.load(lesions(40)[:2]).split()
     rule = split.test.preprocessing
     Image.new("L", (400, 300)).save(tmp_path / "slide.png")
     with pytest.raises(uq.InputError, match=r"slide\.png: is 400x300, far larger .*\(16 pixels"):
@@ -101,10 +100,8 @@ def test_pixels_are_scaled_once():
         once = read(low + PIXELS * (high - low) / 255, rule)
         np.testing.assert_allclose(once, PIXELS, atol=1e-3)
         np.testing.assert_array_equal(read(once, rule), once)
-    with pytest.warns(UserWarning, match="taken as scaled"):
-        np.testing.assert_array_equal(read(PIXELS, Preprocessing(16, (0, 4095))), PIXELS)
-    for intensity in ((0, 100), "stretch"):
-        with pytest.warns(UserWarning, match="taken as raw"):
+    for intensity in ((0, 4095), (0, 100), "stretch"):
+        with pytest.raises(uq.InputError, match="could be raw values, or already scaled"):
             read(PIXELS / 3, Preprocessing(16, intensity))
 
 

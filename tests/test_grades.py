@@ -57,7 +57,7 @@ def test_sets_are_runs_of_grades_that_cover(per_class):
 
 
 def test_a_tolerance_certifies_at_most_one_grade_off():
-    policy = fitted(grades=ORDER, tolerance=1, max_error=0.02)
+    policy = fitted(grades=ORDER, tolerance=1, max_error=0.02, max_missed=1)
     decided = policy.apply(NEW)
     off, scores = np.abs(RANKS[decided.prediction] - RANKS[NEW.labels]), uq.evaluation.metrics(decided)
     assert (

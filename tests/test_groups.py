@@ -7,9 +7,10 @@ import pytest
 from statsmodels.stats.proportion import proportion_confint
 
 import tfp_uq as uq
-from tests.helpers import FIXTURE_STUDY, lesions, simulated
+from tests.helpers import FIXTURE_STUDY, changed, lesions, simulated
+from tfp_uq.policy.certifier import KEEP_ALL, Bound
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.rule import KEEP_ALL, Bound, Group
+from tfp_uq.policy.groups import Group
 from tfp_uq.policy.wording import caveat
 from tfp_uq.predictions import concatenated
 
@@ -52,7 +53,7 @@ def test_a_group_that_is_small_or_unseen_is_referred_with_that_reason(tmp_path):
     sure = uq.Predictions.from_probabilities([1 - 1e-9] * 4, [1] * 4)
     decided = policy.apply(sure.with_columns(site=[" a", "C", "D", ""]))
     assert decided.refer_reason.tolist() == ["", "group too small", "group never seen", "group never seen"]
-    assert "'C', with too few patients" in caveat(policy) and "'A', 'B' (exact bounds" in str(policy)
+    assert "'C', with too few patients" in caveat(policy) and "'A', 'B'. These are exact bounds" in str(policy)
     with pytest.raises(uq.InputError, match="no column 'site'"):
         policy.apply(sure)
     written = uq.report.write_report(sites(2, 100, 100, 20), tmp_path, policy=policy)
@@ -67,9 +68,9 @@ def test_the_export_takes_each_images_group(tmp_path):
     import tensorflow as tf
 
     study = uq.Study.load(FIXTURE_STUDY)
-    tested = Bound(True, 100, 100, 0.04, 0.03)
+    tested = (Bound("max_error", "the error", "", 0.05, 100, 100, True, 0.04, 0.03),)
     groups = (Group("Köln", KEEP_ALL, tested), Group("B", 0.0, tested), Group("C"))
-    study.policy = dataclasses.replace(study.policy, goals=Goals(within="site"), groups=groups, unfamiliar_above=None)
+    study.policy = changed(study.policy, goals=Goals(within="site"), groups=groups, unfamiliar_above=None)
     served = tf.saved_model.load(str(uq.export(study.model, tmp_path, policy=study.policy, draws=2).path)).signatures[
         "in_group_pixels"
     ]

@@ -35,7 +35,7 @@ def test_every_metric_has_an_interval_that_covers():
         "twelve classes, weak": {50: 40},
         "five grades, screened": {10: 15, 50: 15, 500: 10},
     }
-    cells = pd.concat(coverage(POPULATIONS[name], runs, paired_runs=10, units=10_000) for name, runs in plans.items())
+    cells = pd.concat(coverage(POPULATIONS[name], runs, paired_runs=12, units=10_000) for name, runs in plans.items())
     cells = cells.assign(missed=cells.too_low + cells.too_high)
     pooled = cells.groupby(["kind", "metric"])[["defined", "missed"]].sum()
     assert set(pooled.index[pooled.defined >= 30]) == {(kind, at) for kind in ("value", "difference") for at in METRICS}

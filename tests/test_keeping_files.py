@@ -32,6 +32,7 @@ def test_a_stale_study_cannot_change_or_mix_with_a_newer_one(study):
     record = json.loads((study.path / "study.json").read_bytes())
     (study.path / "study.json").write_text(json.dumps(record | {"seed": 7}))
     before = contents(study.path)
+    del study.arrays  # which opening it has read
     for use in (lambda: study.set_policy(keep=0.5), lambda: study.model, study.predictions):
         with pytest.raises(uq.InputError, match="replaced by another study"):
             use()

@@ -14,7 +14,9 @@ from tests.helpers import read_csv, save
 from tfp_uq import evaluation
 from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.errors import InputError
-from tfp_uq.policy.labels import certify_rule_out
+from tfp_uq.policy.goals import Goals
+from tfp_uq.policy.step import Parts
+from tfp_uq.policy.steps.sets import RuleOut
 from tfp_uq.policy.wording import caveat
 
 NAMES = ("Effusion", "Mass", "Hernia")
@@ -105,7 +107,11 @@ def test_metrics_are_scikit_learns_over_the_known_labels():
     }
     scores, by_label = evaluation.metrics(p), evaluation.by_label(p, resamples=10).value
     for name, values in expected.items():
-        assert scores[name] == pytest.approx(np.mean(values)) and by_label[:, name].tolist() == pytest.approx(values)
+        assert by_label[:, name].tolist() == pytest.approx(values)
+    assert [scores["auc"], scores["average_precision"]] == pytest.approx(np.mean(list(expected.values())[:2], axis=1))
+    diseased, flagged = (p.labels == 1).any(axis=1), (p.probabilities >= 0.5).any(axis=1)
+    assert scores["sensitivity"] == pytest.approx(flagged[diseased].mean())
+    assert scores["specificity"] == pytest.approx(1 - flagged[(p.labels == 0).all(axis=1)].mean())
     assert scores["f1"] == pytest.approx(np.mean([sk.f1_score(truth, stated >= 0.5) for truth, stated in known]))
     assert scores["nll"] == pytest.approx(sum(sk.log_loss(*each, normalize=False) for each in known) / 600)
     assert scores["brier"] == pytest.approx(sk.brier_score_loss(*map(np.concatenate, zip(*known, strict=True))))
@@ -116,7 +122,9 @@ def test_validation_calibrates_each_label_and_a_referral_names_those_in_doubt():
     def distorted(p):
         return uq.Predictions(p.logits * [3, 1, 0.5] + [2, -1, 1], p.class_names, p.columns)
 
-    policy = uq.Policy.fit(distorted(findings(4000, 1)), distorted(findings(4000, 2)), max_error=0.1, max_missed=0.1)
+    policy = uq.Policy.fit(
+        distorted(findings(4000, 1)), distorted(findings(4000, 2)), max_error=0.1, max_missed=0.1, score="decision"
+    )
     policy = uq.Policy.from_dict(json.loads(json.dumps(policy.to_dict())))
     truth = findings(20_000, 3)
     cases = policy.apply(distorted(truth))
@@ -136,7 +144,8 @@ def test_rule_out_holds_for_all_labels_together(each):
     true_cases = [population.probabilities[own, at] for at, own in enumerate(population.labels.T == 1)]
     runs, shares = 300 if each == 1 else 40, []
     for seed in range(runs):
-        floors, _ = certify_rule_out(plain.apply(findings(600, seed, **options)), 0.1, 0.8)
+        held_out = {"calibration": plain.apply(findings(600, seed, **options))}
+        floors = RuleOut.fit(Parts(plain.task, Goals(rule_out=0.1, confidence=0.8), held_out.get)).floors
         shares.append([np.mean(own < floor) for own, floor in zip(true_cases, floors, strict=True)])
     assert (np.max(shares, axis=1) > 0.1).sum() <= stats.binom.ppf(0.99, runs, 0.2)
     assert np.mean(shares, axis=0).min() > 0.04
@@ -175,7 +184,7 @@ def test_every_interval_covers():
 
 
 def test_a_table_of_predictions_is_read_back(tmp_path, cli):
-    policy = uq.Policy.fit(findings(500, 1), findings(2000, 2), max_error=0.2)
+    policy = uq.Policy.fit(findings(500, 1), findings(2000, 2), max_error=0.2, max_missed=1)
     cases = policy.apply(findings(300, 3, unknown=0.1))
     cases.to_csv(tmp_path / "ours.csv")
     report, expected = uq.report.report_csv(tmp_path / "ours.csv", tmp_path / "a"), evaluation.metrics(cases)

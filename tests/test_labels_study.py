@@ -61,7 +61,8 @@ def data(tmp_path_factory):
 def study(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     own_model().save(folder / "own.keras")
-    options = ["--multi-label", "--posterior", "laplace", "--draws", "4", "--max-error", "0.3", "--rule-out", "0.2"]
+    options = ["--multi-label", "--posterior", "laplace", "--draws", "4", "--unseen"]
+    options += ["--max-error", "0.3", "--max-missed", "0.3", "--rule-out", "0.2"]
     assert main(list(map(str, ["calibrate", folder / "own.keras", *data, *options, "--out", folder / "study"]))) == 0
     return uq.Study.load(folder / "study")
 
@@ -139,9 +140,8 @@ def test_a_map_shows_its_own_labels_evidence():
 
 def test_a_wrong_order_of_outputs_is_pointed_out(tmp_path):
     cases = uq.data.load(*marked(200), class_names=NAMES)
-    with pytest.warns(UserWarning) as said:
-        uq.Study.from_model(own_model(), cases, tmp_path, classes=["green", "red", "blue"])
-    assert any("--classes red,green,blue" in str(each.message) for each in said)
+    with pytest.raises(uq.InputError, match="--classes red,green,blue"):
+        uq.Study.from_model(own_model(), cases, tmp_path, classes=["green", "red", "blue"], unseen=True)
 
 
 def test_adapt_and_select(study, tmp_path, cli):

@@ -206,7 +206,7 @@ def test_a_call_without_a_training_argument_never_drops_the_kl_silently():
     model = Forgetful()
     uq.set_kl_weight(model, 0.5)
     if keras.backend.backend() != "tensorflow":
-        with pytest.warns(UserWarning, match="`training` argument"):
+        with pytest.raises(ValueError, match="`training` argument"):
             model(IMAGES)
         return
     model(IMAGES)

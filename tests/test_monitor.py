@@ -11,7 +11,7 @@ from tests.test_drift import clinic
 from tfp_uq import InputError, Predictions, Study
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.monitoring import drift_warning, monitor, reference_of
+from tfp_uq.study.monitoring import drift_notice, monitor, reference_of
 
 SHIPPED = ROOT / "saved_models" / "idc"
 
@@ -50,19 +50,19 @@ def made_up(folds=1, **parts):
 
 def test_the_warning_is_for_changed_images_alone(shipped):
     test = shipped.predictions("test")
-    assert drift_warning(shipped, test) is None
-    assert "its bound cannot be trusted for them." in drift_warning(shipped, stranger(test))
+    assert drift_notice(shipped, test) is None
+    assert "the rule decides none of them" in drift_notice(shipped, stranger(test))
     for patient in set(test.columns["patient"]):
-        assert drift_warning(shipped, test[test.columns["patient"] == patient]) is None
+        assert drift_notice(shipped, test[test.columns["patient"] == patient]) is None
 
 
 def test_the_warning_takes_odd_input(shipped):
     logits = shipped.predictions("test").logits[:, :4]
-    assert drift_warning(shipped, Predictions(logits[:, :0])) is None
-    assert drift_warning(shipped, Predictions(logits[:, :1])) is None
-    assert drift_warning(shipped, Predictions(np.zeros((1, 4, 3)))) is None
+    assert drift_notice(shipped, Predictions(logits[:, :0])) is None
+    assert drift_notice(shipped, Predictions(logits[:, :1])) is None
+    assert drift_notice(shipped, Predictions(np.zeros((1, 4, 3)))) is None
     odd = Predictions(logits, (), {"patient": [None, 7, "", np.nan]}, {"unfamiliarity": [np.nan, np.inf, 0, -np.inf]})
-    assert drift_warning(shipped, odd) is None
+    assert drift_notice(shipped, odd) is None
 
 
 def test_a_cross_fitted_study_compares_with_what_the_mean_of_its_members_predicted():
@@ -70,7 +70,7 @@ def test_a_cross_fitted_study_compares_with_what_the_mean_of_its_members_predict
     assert reference_of(made_up())[1] == ("validation", "calibration")
     study = made_up(5, calibration=clinic(rng, 1000, shift=-1))
     assert reference_of(study)[1] == ("validation", "test")
-    assert drift_warning(study, Predictions((new := clinic(rng, 300)).logits, (), new.columns, new.scores)) is None
+    assert drift_notice(study, Predictions((new := clinic(rng, 300)).logits, (), new.columns, new.scores)) is None
     assert reference_of(made_up(5, test=clinic(rng, 200, shift=2)))[1] == ("validation",)
 
 

@@ -12,16 +12,16 @@ import pytest
 from PIL import Image
 
 import tfp_uq as uq
-from tests.helpers import FIXTURE_STUDY, lesions, python, read_csv, save
-from tfp_uq.policy.context import Context
+from tests.helpers import FIXTURE_STUDY, changed, lesions, python, read_csv, save
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.rule import Group
-from tfp_uq.policy.units import Units
+from tfp_uq.policy.groups import Group
+from tfp_uq.policy.steps.context import Context
+from tfp_uq.policy.steps.units import Units
 from tfp_uq.runtime.contract import to_metadata
 from tfp_uq.runtime.exported import ExportedStudy
 from tfp_uq.runtime.session import open_session
 from tfp_uq.storage import write_json
-from tfp_uq.study.monitoring import drift_warning, reference_of
+from tfp_uq.study.monitoring import drift_notice, reference_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnx = pytest.importorskip("onnx")
@@ -88,12 +88,14 @@ def test_predict_writes_the_same_table_from_the_file(study, exported, images, tm
     policy, replace = study.policy, dataclasses.replace
     groups = (Group("A", policy.threshold), Group("B"))
     units = Units(column="lesion", pooling="mean", temperature=1.3)
-    policy = replace(policy, unfamiliar_above=None) if kind == "per" else policy
+    policy = changed(policy, unfamiliar_above=None) if kind == "per" else policy
     changes = {
         "plain": {},
-        "per": {"policy": replace(policy, units=units, goals=replace(policy.goals, per="lesion"))},
-        "within": {"policy": replace(policy, groups=groups, goals=Goals(within="site"))},
-        "context": {"context": replace(policy, context=Context(SIDE, None, (0.5, 0.2, 0.2, 0.1), (0, 0)))},
+        "per": {"policy": changed(policy, units=units, goals=replace(policy.goals, per="lesion"))},
+        "within": {"policy": changed(policy, groups=groups, goals=Goals(within="site"))},
+        "context": {
+            "context": changed(policy, context=Context(SIDE, None, (0.5, 0.2, 0.2, 0.1), (0, 0), density=0.05))
+        },
     }[kind]
     record, folder = replace(study.record, **changes), shutil.copytree(study.path, tmp_path / "study")
     write_json(folder / "study.json", record.to_dict())
@@ -138,7 +140,7 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
 def test_the_file_warns_of_drift_as_the_study_does_and_names_nobody(study, exported):
     inverted = study.predict(255 - IMAGES).with_columns(patient=np.arange(40).astype(str))
     opened = ExportedStudy(exported)
-    assert drift_warning(opened, inverted) == drift_warning(study, inverted) is not None
+    assert drift_notice(opened, inverted) == drift_notice(study, inverted) is not None
     assert ".png" not in opened.session.get_modelmeta().custom_metadata_map["study"]
     own, carried = reference_of(study)[0].columns["patient"], reference_of(opened)[0].columns
     assert list(carried) == ["patient"] and set(carried["patient"]) == set(map(str, range(len(set(own)))))

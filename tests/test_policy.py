@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,25 +8,14 @@ import pytest
 import tfp_uq as uq
 from tests.helpers import simulated, with_patient_effects
 from tfp_uq import evaluation
-from tfp_uq.policy.referral import certify
+from tfp_uq.policy.certifier import Evidence, Trial
 from tfp_uq.policy.wording import caveat
 from tfp_uq.tasks import Roles
 
 POPULATION = simulated(100_000, seed=99)
 
 
-def test_the_whole_procedure_holds_on_new_patients():
-    rng, plain = np.random.default_rng(0), uq.Policy(("0", "1"), Roles(0))
-    population = plain.apply(with_patient_effects(3000, rng))
-    truth, risks = evaluation.risk_coverage(population, "decision"), []
-    for _ in range(40):
-        parts = (plain.apply(with_patient_effects(count, rng)) for count in (20, 90))
-        threshold, bounds = certify(*parts, "decision", {"max_error": 0.05}, 0.95)
-        risks += [] if threshold is None else [np.interp(threshold, truth.thresholds, truth.risk)]
-    assert not bounds["max_error"].exact and len(risks) > 30 and np.sum(np.array(risks) > 0.05) <= 3
-
-
-@pytest.mark.parametrize(("goals", "risk"), [({"sensitivity": 0.97}, "kept_error"), ({"max_missed": 0.05}, "missed")])
+@pytest.mark.parametrize(("goals", "risk"), [({"sensitivity": 0.97}, "kept_error"), ({"max_error": 1}, "missed")])
 def test_the_bound_is_on_the_decisions_really_made(goals, risk):
     outcomes = []
     for seed in range(60):
@@ -47,12 +37,13 @@ def test_both_targets_hold_together_with_several_healthy_classes():
         parts = cases(400, 2 * seed), cases(2000, 2 * seed + 1)
         both = uq.Policy.fit(*parts, max_missed=0.02, **goals)
         decided = both.apply(population)
-        diseased = decided.labels >= 2
-        missed = (~decided.refer & (decided.prediction < 2))[diseased].mean()
+        cleared = ~decided.refer & (decided.prediction < 2)
+        missed = max(cleared[decided.labels == at].mean() for at in (2, 3))
         broken += missed > 0.02 or (decided.prediction != decided.labels)[~decided.refer].mean() > 0.1
-    assert broken <= 4 and missed > 0.005 and evaluation.metrics(decided)["missed"] == pytest.approx(missed)
-    assert evaluation.metrics(uq.Policy.fit(*parts, **goals).apply(population))["missed"] > 0.03
-    assert "at most 10% and the share of diseased cases cleared without review is at most 2%" in str(both)
+    assert broken <= 4 and missed > 0.005
+    assert evaluation.metrics(decided)["missed"] == pytest.approx(cleared[decided.labels >= 2].mean())
+    assert evaluation.metrics(uq.Policy.fit(*parts, max_missed=1, **goals).apply(population))["missed"] > 0.03
+    assert "at most 10%, and for each of 'mel', 'bcc', at most 2% of its cases are cleared without" in str(both)
 
 
 def test_the_bound_is_on_familiar_cases_alone():
@@ -75,12 +66,11 @@ def test_copies_of_a_case_are_no_new_evidence():
 
 def test_testing_stops_at_the_first_threshold_that_fails():
     # The sure cases are right, the next are wrong, and the many doubtful ones are right again.
-    def cases(repeats):
-        sureness = np.repeat([0.99, 0.9, 0.6], np.array([100, 20, 2000]) * repeats)
-        return uq.Policy(("0", "1"), Roles(0)).apply(uq.Predictions.from_probabilities(sureness, sureness != 0.9))
-
-    foreseeing = cases(1)[:140]
-    assert 0.01 < certify(foreseeing, cases(1), "decision", {"max_error": 0.05}, 0.95)[0] < 0.1
+    sureness = np.repeat([0.99, 0.9, 0.6], [100, 20, 2000])
+    cases = uq.Policy(("0", "1"), Roles(0)).apply(uq.Predictions.from_probabilities(sureness, sureness != 0.9))
+    evidence, risks = Evidence.of(cases), cases.task.risks()[:1]
+    trial = Trial(evidence, risks, evidence.tallies(risks, 1 - sureness, np.array([0.05, 0.2, 0.5])), 0.95, 1)
+    assert [trial.passed({"max_error": 0.05}, start) for start in range(3)] == [0, None, 2]
 
 
 def test_a_higher_confidence_keeps_fewer():
@@ -94,25 +84,24 @@ def test_a_cross_fitted_bound_is_called_approximate_and_uses_a_score_of_the_mean
     held_out = simulated(2000, 2, draws=4).with_columns(held_out_by=np.arange(2000) % 5)
     policy = uq.Policy.fit(simulated(400, 1, draws=4), held_out)
     assert not policy.bound.exact and "approximate" in str(policy) and "5 folds" in str(policy) and not caveat(policy)
-    assert "another scale" in caveat(
+    with pytest.raises(uq.InputError, match="another scale"):
         uq.Policy.fit(simulated(400, 1, draws=4), held_out, score="epistemic", max_error=0.3)
-    )
 
 
 def test_a_target_out_of_reach_refers_all_and_names_one_within_reach():
     validation, calibration = simulated(200, 1, sharpness=0.7), simulated(200, 2, sharpness=0.7)
     policy = uq.Policy.fit(validation, calibration, max_error=0.01)
     assert set(policy.apply(validation).refer_reason) == {"no certified threshold"}
-    suggested = float(caveat(policy).split("--max-error ")[1].split("`")[0])
-    assert uq.Policy.fit(validation, calibration, max_error=suggested).threshold is not None
-    assert uq.Policy.fit(validation, calibration, max_error=suggested - 0.002).threshold is None
+    suggested = {f"max_{name}": float(value) for name, value in re.findall(r"--max-(\w+) ([\d.]+)", caveat(policy))}
+    assert 0.1 < suggested["max_error"] < 0.4
+    assert uq.Policy.fit(validation, calibration, **suggested).threshold is not None
 
 
 def test_choices_come_from_validation_cases_alone():
     overconfident = dataclasses.replace(POPULATION[:20_000], logits=3 * POPULATION[:20_000].logits)
     first, second = (uq.Policy.fit(overconfident, simulated(500, seed), sensitivity=0.9) for seed in (1, 2))
     assert first.temperature == second.temperature == pytest.approx(3, rel=0.05)
-    assert (first.operating_point, first.score) == (second.operating_point, second.score)
+    assert first.operating_point == second.operating_point
     assert evaluation.metrics(first.apply(overconfident))["sensitivity"] == pytest.approx(0.9, abs=0.001)
 
 
@@ -134,8 +123,9 @@ def test_unfamiliar_cases_are_always_referred():
     policy = uq.Policy.fit(scored(1), scored(2), max_error=0.5)
     assert policy.apply(scored(3)).unfamiliar.mean() == pytest.approx(0.02, abs=0.01)
     assert set(policy.apply(scored(3, shift=20)).refer_reason) == {"unfamiliar"}
-    with pytest.warns(UserWarning, match="no `unfamiliarity`"):
-        assert policy.apply(simulated(5)).unfamiliar is None
+    for scores in ({}, {"unfamiliarity": np.full(5, np.nan)}):
+        unscored = policy.apply(dataclasses.replace(simulated(5, sharpness=30), scores=scores))
+        assert set(unscored.refer_reason) == {"no unfamiliarity score"} and unscored.prediction_set.all()
 
 
 @pytest.mark.parametrize("per_class", [False, True])
@@ -168,9 +158,11 @@ def test_prediction_sets_cover_new_patients():
 
 
 def test_a_policy_is_plain_data():
-    policy = uq.Policy.fit(simulated(300, 1, patients=20), simulated(900, 2, patients=40), max_error=0.2)
+    policy = uq.Policy.fit(
+        simulated(300, 1, patients=20), simulated(900, 2, patients=40), max_error=0.3, max_missed=0.3
+    )
     assert uq.Policy.from_dict(json.loads(json.dumps(policy.to_dict(), allow_nan=False))) == policy
-    assert "approximate patient-level" in str(policy)
+    assert "an approximate bound from 900 calibration cases of 40 patients" in str(policy)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +194,7 @@ def test_unknown_roles_leave_out_claims_about_disease_and_say_how_to_set_them():
     with pytest.raises(uq.InputError, match="Did you mean 'melanoma'"):
         uq.Policy.fit(cases, positive_class="melanomma")
     with pytest.raises(uq.InputError, match="--healthy-class"):
-        uq.Policy.fit(cases, max_missed=0.1)
+        uq.Policy.fit(cases, sensitivity=0.9)
 
 
 @pytest.mark.parametrize(

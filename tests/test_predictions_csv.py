@@ -100,13 +100,15 @@ def test_a_lone_probability_of_classes_without_roles_is_not_turned_round(table):
         read(path)
     np.testing.assert_allclose(read(path, positive_class="melanoma").predictions.probabilities[:, 0], SECOND)
     assert "of 'M'" in read(table("label,probability", "{true},{p}", "BM")).warnings[0]
-    assert "lower for it" in read(table("label,probability", "{true},{q}")).warnings[0]
-    assert "never under 0.5" in read(table("label,probability", "{true},{top}")).warnings[-1]
+    for cells, cause in (("{true},{q}", "lower for it"), ("{true},{top}", "never under 0.5|lower for it")):
+        with pytest.raises(uq.InputError, match=cause):
+            read(table("label,probability", cells))
 
 
-def test_rows_that_are_not_independent_are_warned_of(table):
-    assert "--patient-column lesion_id" in read(table("lesion_id,label,p", "{n},{true},{p}")).warnings[0]
-    assert "10 of the rows repeat" in read(table("file,label,p", "{n}.png,{true},{p}")).warnings[0]
+def test_rows_that_are_not_independent_count_as_one_patients(table):
+    for header, cells in (("lesion_id,label,p", "{n},{true},{p}"), ("file,label,p", "{n}.png,{true},{p}")):
+        cases = read(table(header, cells)).predictions
+        assert len(set(cases.columns["patient"])) == len(cases) - 10
 
 
 def test_a_mistyped_label_gets_a_suggestion(table):
@@ -117,7 +119,8 @@ def test_a_mistyped_label_gets_a_suggestion(table):
 def test_the_report_says_how_the_table_was_read(table, tmp_path, caplog):
     names = ("łagodny", "złośliwy")
     path = table("Wyniki\ntruth,p_łagodny,p_złośliwy,self", "{true},{q},{p},a", names, "cp1250")
-    assert "--encoding" in read(path).warnings[0]
+    with pytest.raises(uq.InputError, match="--encoding"):
+        read(path)
     with caplog.at_level("INFO", "tfp_uq"):
         report = uq.report.report_csv(path, tmp_path / "out", encoding="cp1250", positive_class="złośliwy")
     facts = json.loads((tmp_path / "out" / "metrics.json").read_bytes())["facts"]["The table"]

@@ -13,8 +13,8 @@ from tfp_uq.data.sheets import Columns
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.reading import read_predictions
 from tfp_uq.report.background import Background
+from tfp_uq.report.privacy import Shown
 from tfp_uq.report.slider import slider
-from tfp_uq.report.summary import faring_worse
 from tfp_uq.report.writing import compose
 
 HOSTILE = "<script>alert(1)</script>"
@@ -58,7 +58,7 @@ def test_the_numbers_match_the_cases(report):
     assert 0 < found["metrics"]["kept_error"]["value"] == pytest.approx((kept.label != kept.prediction).mean())
     expected = roc_auc_score(cases.label == HOSTILE, cases[f"p_{HOSTILE}"].astype(float))
     assert found["metrics"]["auc"]["low"] < found["metrics"]["auc"]["value"] == pytest.approx(expected)
-    assert "approximate patient-level" in found["summary"][-1] and len(found["by_subgroup"]["age"]) == 4
+    assert "an approximate bound from" in found["summary"][-1] and len(found["by_subgroup"]["age"]) == 4
     assert set(cases.epistemic) == set(cases.unfamiliar) == {""}
     assert not cases.map(lambda cell: cell.startswith("=")).any(axis=None)
     assert (report / "figures" / "reliability.pdf").read_bytes().startswith(b"%PDF")
@@ -124,7 +124,7 @@ def test_the_slider_opens_at_the_policys_figures_where_some_cases_are_unfamiliar
     assert curve["falseNegatives"][at] == np.sum(kept.prediction < kept.labels)
 
 
-def test_a_disease_that_fares_far_worse_than_the_headline_is_warned_of_at_once(tmp_path):
+def test_a_disease_that_fares_far_worse_than_the_whole_is_named_in_the_summary(tmp_path):
     labels = np.repeat([0, 1, 2], [900, 20, 80])
     answers = np.where((np.arange(1000) >= 900) & (np.arange(1000) < 910), 0, labels)
     sureness = np.where(np.arange(1000) % 10 == 9, 0.5, 0.97)[:, None]
@@ -132,9 +132,8 @@ def test_a_disease_that_fares_far_worse_than_the_headline_is_warned_of_at_once(t
     cases = uq.Predictions.from_probabilities(probabilities, labels, class_names=["nv", "mel", "bcc"])
     policy = uq.Policy.fit(cases, keep=0.9, healthy_class="nv")
     written = uq.report.write_report(cases, tmp_path, policy=policy)
-    assert "is 1.0%, but it is 50% for 'mel' (9 of 18)." in written.summary[1] and "--max-missed" in written.warnings[0]
+    assert "By disease: 'mel' 9 of 20, 'bcc' 0 of 80." in " ".join(written.summary)
     assert "'nv' 90% kept, 0.0% of those wrong; 'mel' 90% kept, 50.0% of those wrong" in " ".join(written.summary)
-    assert faring_worse(policy.apply(cases[labels != 1])) is None
 
 
 def test_a_collapsed_model_and_a_missing_class_are_warned_of(tmp_path):
@@ -193,5 +192,5 @@ def test_a_shared_report_hides_the_identifiers_in_its_audit(tmp_path):
     p, policy = simulated(8).with_columns(**columns_of(cases)), uq.Policy(("0", "1"))
     background = Background(audit=dataclasses.asdict(cases.audit), warnings=cases.audit.warnings, images=cases.images)
     assert "Secret" in str(cases.audit)
-    compose(p, policy.apply(p), policy, background, tmp_path, anonymous=True)
+    compose(p, policy.apply(p), policy, background, tmp_path, shown=Shown.NOTHING)
     assert not any(b"Secret" in path.read_bytes() for path in tmp_path.glob("*.*"))

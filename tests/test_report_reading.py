@@ -69,7 +69,7 @@ def test_a_report_opens_with_its_name_promise_and_warnings_and_tells_what_was_ru
     study = uq.Study.load(ROOT / "saved_models" / "idc")
     page = study.report(tmp_path).path.read_text("utf-8")
     found = json.loads((tmp_path / "metrics.json").read_bytes())
-    opening = ["Study idc", "What happens to 1,000 cases", "With 95% confidence", "The overall error hides", "Contents"]
+    opening = ["Study idc", "What happens to 1,000 cases", "With 95% confidence", "Contents"]
     assert sorted(opening, key=page.index) == opening
     assert page.count("h0") >= 1000 and page.count("<figure>") == page.count("How to read it.")
     for section in re.findall(r"<td>Under ([\w ]+)", page):

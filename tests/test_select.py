@@ -42,7 +42,8 @@ def test_the_chosen_are_informative_and_spread_over_clusters_and_patients():
 
 
 def test_the_random_rows_do_not_depend_on_the_model_and_the_chosen_have_more_information(study, folder, tmp_path):
-    sheet = select(study, folder, 40)
+    assert set(select(study, folder, 40).selected_as) == {"random"}
+    sheet = select(study, folder, 40, random_share=0.5)
     random, chosen = (sheet[sheet.selected_as == mark] for mark in ("random", "chosen"))
     assert len(random) == len(chosen) == 20 and (sheet.label == "").all() and sheet.file.is_unique
     assert not set(random.patient) & set(chosen.patient) and chosen.patient.nunique() == 20
@@ -52,7 +53,7 @@ def test_the_random_rows_do_not_depend_on_the_model_and_the_chosen_have_more_inf
     with pytest.warns(InputWarning):
         plain = uq.Study.from_model(network(), site(0).split(), tmp_path / "plain", max_error=0.2)
     with pytest.warns(InputWarning, match="entropy"):
-        other = select(plain, folder, 40)
+        other = select(plain, folder, 40, random_share=0.5)
     assert list(other.file[:20]) == list(random.file) and set(other.file) != set(sheet.file)
 
 
@@ -74,14 +75,17 @@ def test_a_filled_sheet_goes_back_to_adapt_and_is_never_replaced(study, folder, 
     assert status == 1 and "has labels in it" in printed and path.read_bytes() == filled
 
     monkeypatch.chdir(tmp_path)
-    status, printed = cli("adapt", study.path, folder, "--labels", "filled.csv", "--out", "new")
-    assert status == 0 and "3 of the sheet's 54 random rows are unlabelled or missing" in printed, printed
+    status, printed = cli(*(command := ("adapt", study.path, folder, "--labels", "filled.csv", "--out", "new")))
+    assert status == 1 and "3 of the sheet's random rows are unlabelled or missing" in printed, printed
+    sheet.loc[[1, 2], "label"] = [str(int("/lesion/" in file)) for file in sheet.file[[1, 2]]]
+    sheet.rename(columns=str.upper).to_csv("filled.csv", sep=";", index=False)
+    assert cli(*command)[0] == 0
     new, chosen = uq.Study.load("new"), set(sheet.patient[sheet.selected_as == "chosen"])
     judging = [new.predictions(part).columns["patient"] for part in ("validation", "calibration", "test")]
-    assert sum(map(len, judging)) == 51 and not chosen & set(np.concatenate(judging))
-    assert len(read_csv("new/split.csv")) == 86
+    assert sum(map(len, judging)) == 54 and not chosen & set(np.concatenate(judging))
+    assert len(read_csv("new/split.csv")) == 89
 
-    with pytest.warns(InputWarning, match="already has labels for 86"):
+    with pytest.warns(InputWarning, match="already has labels for 89"):
         again = select(new, folder, 10)
     labelled = {file.split("/")[-1] for file in read_csv("new/split.csv").file}
     assert not labelled & {file.split("/")[-1] for file in again.file}

@@ -33,7 +33,7 @@ from tfp_uq.serving.checking import sample_files
 from tfp_uq.serving.decoding import read_encoded
 from tfp_uq.serving.screening import Fault, screened
 
-IMAGES = lesions(12, side=37, seed=3)[0]
+IMAGES = lesions(12, side=29, seed=3)[0]
 
 
 def encoded(pixels, kind="PNG", mode=None, orientation=None, **options):
@@ -143,7 +143,7 @@ def test_served_answers_are_the_studys_from_any_thread(study, serve, tmp_path):
         (b"", "Not a PNG or JPEG"),
         (encoded(IMAGES[0], "TIFF"), "Not a PNG or JPEG"),
         (encoded(IMAGES[0])[:300], "PNG"),
-        (encoded(IMAGES[0], "JPEG")[:800], "(?i)jpeg"),
+        (encoded(IMAGES[0], "JPEG")[:-40], "(?i)jpeg"),
         (b"\xff\xd8\xff", "damaged"),
         (encoded(IMAGES[0], "JPEG", "CMYK"), "CMYK"),
         (encoded(IMAGES[0], save_all=True, append_images=[Image.fromarray(IMAGES[1])]), "several frames"),

@@ -1,5 +1,7 @@
 """A row labels only its own file, and a column is inferred only where one reading fits."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +11,9 @@ from tests.helpers import save
 from tfp_uq.data import load
 from tfp_uq.data.columns import Columns
 from tfp_uq.data.folders import open_sheet, read_folder
-from tfp_uq.data.label_checks import label_warnings
+from tfp_uq.data.label_checks import check_are_classes, label_warnings
 from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.tasks import Roles
 
 FILES = [f"{number}.png" for number in range(1, 13)]
 TRUTH = dict(zip(FILES, ["cyst"] * 6 + ["mass"] * 6, strict=True))
@@ -147,12 +150,24 @@ def test_a_join_that_loses_much_is_warned_of(images):
     assert "9 of 12 images have no row" in warned(load(root, sheet("id,label", rows_like("{n},{label}"))))
 
 
-def test_a_unit_that_would_leak_is_named_and_then_kept_on_one_side(images):
+def test_a_unit_that_the_sheet_names_stays_on_one_side(images):
     root = images(f"{n}.png" for n in range(40))
-    table = sheet("lesion_id,image_id,dx", [f"L{n // 2},{n},{'ab'[n // 20]}" for n in range(40)])
-    assert "--patient-column lesion_id" in warned(load(root, table))
-    cases = load(root, table, patient_column="lesion_id")
-    assert not cases.audit.warnings and sum(part.table.lesion_id.nunique() for part in cases.split()) == 20
+    rows = [f"L{n // 2},{n},{'ab'[n // 20]},S{n // 4},V{n % 9}" for n in range(40)]
+    cases = load(root, sheet("lesion_id,image_id,dx,study_id,note", [row.rsplit(",", 1)[0] + "," for row in rows]))
+    assert "each 'study_id' counts as a patient" in str(cases.audit) and not cases.audit.warnings
+    assert sum(part.table.lesion_id.nunique() for part in cases.split()) == 20
+    with pytest.raises(uq.InputError, match=r"'lesion_id', 'study_id', 'slide_id'.*--patient-column"):
+        load(root, sheet("lesion_id,image_id,dx,study_id,slide_id", rows))
+    some = [f"L{n // 2},{n},{'ab'[n // 20]},{f'P{n // 4}' * (n < 7)}" for n in range(40)]
+    assert len(set(load(root, sheet("lesion_id,image_id,dx,patient", some)).patients)) == 18
+
+
+def test_a_sheet_of_patients_among_class_folders_is_not_passed_over(images):
+    root = images(f"{'ab'[n // 10]}/{n}.png" for n in range(20))
+    Path(root, "meta.csv").write_text("file,patient_id\n" + "".join(f"{n}.png,P{n // 2}\n" for n in range(20)))
+    with pytest.raises(uq.InputError, match=r"groups these images by 'patient_id'.*--labels"):
+        load(root)
+    assert len(load(root, layout="class")) == 20
 
 
 @pytest.mark.parametrize(
@@ -194,8 +209,14 @@ def test_a_wrong_encoding_is_refused(encoding, images):
         (["normal", "abnormal", "carcinoma, in situ", "basal cell carcinoma"], None),
     ],
 )
-def test_labels_that_are_not_classes_are_warned_of(names, cause):
-    warnings = label_warnings(dict.fromkeys(names, 20))
+def test_labels_that_are_not_classes_are_refused_and_doubtful_ones_are_named(names, cause):
+    counts = dict.fromkeys(names, 20)
+    if cause and cause != "--layout" and names[-1] != "Effusion Mass":
+        with pytest.raises(uq.InputError, match=cause):
+            check_are_classes(counts)
+        return
+    check_are_classes(counts)
+    warnings = label_warnings(counts)
     assert cause in warnings[0] if cause else not warnings
 
 
@@ -206,9 +227,20 @@ def test_numbers_are_classes_however_they_are_typed(images):
     assert load(np.zeros((3, 8, 8), np.uint8), [0.5, 0.25, 10]).class_names == ("0.25", "0.5", "10")
 
 
-def test_breastmnists_reversed_classes_are_warned_of():
-    np.savez("breastmnist_64.npz", train_images=np.zeros((2, 8, 8), np.uint8), train_labels=[0, 1])
-    assert "--positive-class 0" in warned(load("breastmnist_64.npz"))
+@pytest.mark.parametrize(
+    ("name", "classes", "healthy"),
+    [
+        ("BreastMNIST_64", ("malignant", "normal or benign"), 1),
+        ("pneumoniamnist", ("normal", "pneumonia"), 0),
+        ("mine", ("class 0", "class 1"), None),
+    ],
+)
+def test_a_medmnist_files_classes_get_their_real_roles_or_none(name, classes, healthy):
+    np.savez(path := f"{name}.npz", train_images=np.zeros((2, 8, 8), np.uint8), train_labels=[0, 1])
+    cases = load(path)
+    assert cases.class_names == classes and cases.labels.tolist() == [0, 1] and Roles.of(classes).healthy == healthy
+    assert Roles.of(classes, positive_class=0).healthy == 1
+    assert load(path, class_names=("0", "1")).labels.tolist() == [0, 1]  # for a stored study
 
 
 def test_a_rare_misspelling_of_a_class_is_warned_of():
@@ -219,13 +251,17 @@ def test_a_rare_misspelling_of_a_class_is_warned_of():
     ("pattern", "is_skipped"),
     [("masks/{c}/{n}.png", True), ("scans/{c}/{n}_mask.png", True), ("scans/drawn/x{c}{n}.png", False)],
 )
-def test_masks_are_set_aside_or_warned_of(pattern, is_skipped, tmp_path):
+def test_masks_are_set_aside_or_asked_about(pattern, is_skipped, tmp_path):
     rng = np.random.default_rng(0)
     for n, c in enumerate("aaabbb"):
         save(tmp_path / f"data/scans/{c}/{n}.png", rng.integers(0, 256, (16, 16), np.uint8))
         save(tmp_path / "data" / pattern.format(c=c, n=n), 255 * np.tri(16, k=-n, dtype=np.uint8))
-    cases = load("data")
-    assert "segmentation masks" in warned(cases) and (cases.audit.classes == {"a": 3, "b": 3}) == is_skipped
+    if is_skipped:
+        assert "segmentation masks" in warned(cases := load("data")) and cases.audit.classes == {"a": 3, "b": 3}
+        return
+    with pytest.raises(uq.InputError, match=r"may be segmentation masks.*--layout"):
+        load("data")
+    assert len(load("data", layout="*/class")) == 12
 
 
 def test_photographs_of_masks_stay_a_class(images):
@@ -297,13 +333,13 @@ def test_images_to_predict_take_patients_from_a_pattern_or_a_layout(images):
 def test_the_public_sheets_load_or_name_the_option(shared):
     def read(name, **options):
         catalogue = read_folder(shared / name / "images", None, None, for_sheet=True)
-        open_sheet(shared / name / "labels.csv", Columns(**options), None).join(catalogue)
+        open_sheet(shared / name / "labels.csv", Columns(**options), None, None).join(catalogue)
         return catalogue
 
     ham, known = read("ham"), pd.read_csv(shared / "ham" / "labels.csv", index_col="image_id")
     assert len(ham.table) == 7562 and ham.table.label.tolist() == known.dx[ham.table.file.str[:-4]].tolist()
-    assert "--patient-column lesion_id" in ham.patient_warnings[0]
+    assert list(ham.table.patient) == list(ham.table.lesion_id)
     with pytest.raises(uq.InputError, match=r"labels, target.*--label-column"):
         read("odir")
     odir = read("odir", label="labels")
-    assert len(odir.table) == 4753 and "--patient-column ID" in odir.patient_warnings[0]
+    assert len(odir.table) == 4753 and odir.table.patient.nunique() == 2502

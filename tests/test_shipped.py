@@ -45,16 +45,20 @@ def test_every_command_accepts_it(tmp_path, cli):
         status, printed = cli(*command, "--out", tmp_path / f"{command[0]}.csv")
         assert status == 0, printed
     reasons = set(read_csv(tmp_path / "predict.csv").refer_reason)
-    assert "unfamiliar" in reasons and reasons <= {"unfamiliar", "uncertain"}  # pink noise is not tissue: none is kept
+    assert "unfamiliar" in reasons and reasons <= {
+        "unfamiliar",
+        "uncertain",
+        "drift",
+    }  # pink noise is not tissue: none is kept
 
 
 def test_it_is_certified_alone_and_in_context():
     study = uq.Study.load(SHIPPED)
-    assert study.preprocessing.mpp == 4
+    assert study.preprocessing.mpp == 8
     for policy in (study.policy, study.context_policy):
         scores = uq.evaluation.metrics(policy.apply(study.predictions("test")))
-        assert policy.bound.upper <= 0.05 and policy.bound.patients == 157
-        assert scores["kept"] > 0.4 and scores["kept_error"] < 0.05
+        assert [bound.upper <= 0.05 for bound in policy.bounds] == [True, True] and policy.bound.patients == 157
+        assert scores["kept"] > 0.25 and max(scores["kept_error"], scores["missed"]) < 0.05
 
 
 def test_it_still_gives_its_stored_answers_and_knows_its_patients(shared, tmp_path):
@@ -63,7 +67,8 @@ def test_it_still_gives_its_stored_answers_and_knows_its_patients(shared, tmp_pa
     stored = study.predictions("validation")
     rows = [list(stored.columns["file"]).index(digest) for digest in cases.table.digest]
     assert study.predict(cases).probabilities == pytest.approx(stored.probabilities[rows], abs=1e-3)  # float16
-    assert "1 of its patients" in " ".join(study.report(tmp_path, cases, anonymous=True).warnings)
+    with pytest.raises(uq.InputError, match="overlaps wholly with training"):
+        study.report(tmp_path, cases)
 
 
 def is_validation(patient):

@@ -5,7 +5,6 @@ import re
 import shutil
 import struct
 import zlib
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,11 +17,12 @@ from PIL import Image
 from scipy import ndimage
 
 import tfp_uq as uq
-from tests.helpers import FIXTURE_STUDY, ROOT, lesions, python, read_csv, save
+from tests.helpers import ROOT, changed, lesions, python, read_csv, save
 from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.inference.predictor import Predictor
-from tfp_uq.policy.context import Context
-from tfp_uq.policy.rule import Group
+from tfp_uq.policy.groups import Group
+from tfp_uq.policy.steps.context import Context
+from tfp_uq.policy.steps.units import Units
 from tfp_uq.slides.opening import open_slide
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.regions import polygons
@@ -31,6 +31,7 @@ from tfp_uq.slides.tissue import find_tissue
 from tfp_uq.storage import write_json
 from tfp_uq.tasks import Roles
 
+STUDY = ROOT / "tests" / "fixtures" / "study-v2"
 SIDE, SHAPE = 16, (9, 12)
 SECRET, SECRET_COLOUR = "Roe-Patient-4711", (0, 255, 0)
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
@@ -58,7 +59,7 @@ def mosaic():
 
 @pytest.fixture
 def slide(cli, tmp_path):
-    return lambda *more: cli("slide", FIXTURE_STUDY, *more, "--out", tmp_path / "out", "--study-mpp", 2)
+    return lambda *more: cli("slide", STUDY, *more, "--out", tmp_path / "out", "--study-mpp", 2)
 
 
 def enlarged(pixels, down, across):
@@ -102,7 +103,7 @@ def test_every_form_of_a_slide_gives_each_tile_its_answer_alone(mosaic, slide, t
     )
     status, printed = slide(tmp_path / "in", "--mpp", 2)
     assert status == 0 and "These keep their own" in printed
-    alone = uq.Study.load(FIXTURE_STUDY).decide(tiles)
+    alone = uq.Study.load(STUDY).decide(tiles)
     verdicts = np.where(alone.refer, "To review", np.where(alone.prediction, "Tumour", "Clear"))
     assert len(set(verdicts)) == 3
     summary = pd.read_csv(tmp_path / "out" / "slides.csv", index_col="slide")
@@ -140,14 +141,14 @@ def test_every_form_of_a_slide_gives_each_tile_its_answer_alone(mosaic, slide, t
 
 def test_context_is_used_unless_it_is_turned_off(mosaic, cli, tmp_path):
     pixels, tiles, places = mosaic
-    study = uq.Study.load(shutil.copytree(FIXTURE_STUDY, tmp_path / "study"))
-    second = dataclasses.replace(study.policy, context=Context(50, None, (0.3, 0, 0.5, 1), (0, 0), density=0.01))
+    study = uq.Study.load(shutil.copytree(STUDY, tmp_path / "study"))
+    second = changed(study.policy, context=Context(50, None, (0.3, 0, 0.5, 1), (0, 0), density=0.3))
     write_json(study.path / "study.json", dataclasses.replace(study.record, context=second).to_dict())
     raw = study.predict(tiles).with_columns(patient=["a"] * len(tiles), x=places[:, 1] * 50, y=places[:, 0] * 50)
     alone, together = (policy.apply(raw).probabilities[:, 1] for policy in (study.policy, second))
     assert np.abs(alone - together).max() > 0.1
     command = ("slide", study.path, save(tmp_path / "a.png", pixels), "--out", tmp_path, "--mpp", 2, "--study-mpp", 2)
-    assert "a: The density" in cli(*command)[1]
+    assert cli(*command)[0] == 0
     table = pd.read_csv(tmp_path / "a" / "tiles.csv")
     np.testing.assert_allclose(table[["alone_p_1", "p_1"]].T, [alone, together], atol=1e-5)
     np.testing.assert_array_equal(table[["y", "x"]], places * SIDE)
@@ -158,14 +159,14 @@ def test_context_is_used_unless_it_is_turned_off(mosaic, cli, tmp_path):
 @pytest.mark.parametrize(
     ("change", "advice"),
     [
-        ({"units": SimpleNamespace(column="lesion")}, "without --per"),
+        ({"units": Units("lesion")}, "without --per"),
         ({"groups": (Group("Vienna"),)}, "without --within"),
         ({"roles": Roles()}, "--healthy-class"),
     ],
 )
 def test_a_study_that_cannot_call_a_tile_tumour_or_clear_is_refused(change, advice):
-    study = uq.Study.load(FIXTURE_STUDY)
-    study = study.with_record(policy=dataclasses.replace(study.policy, **change))
+    study = uq.Study.load(STUDY)
+    study = study.with_record(policy=changed(study.policy, **change))
     with pytest.raises(uq.InputError, match=advice):
         Plan.of(study, [], study_mpp=2)
 
@@ -347,7 +348,7 @@ def test_a_killed_run_resumes_within_a_slide_but_not_with_other_options(mosaic, 
     assert status == 1 and "changed: --mpp" in printed
     status, printed = slide(*files, "--mpp", 2)
     assert status == 0 and "Resuming after 24 of" in printed and sum(counts) == 2 * len(mosaic[1])
-    expected = uq.Study.load(FIXTURE_STUDY).decide(mosaic[1]).probabilities[:, 1]
+    expected = uq.Study.load(STUDY).decide(mosaic[1]).probabilities[:, 1]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out" / "second" / "tiles.csv").p_1, expected, atol=1e-5)
 
     (tmp_path / "out" / "first" / "notes.txt").write_text("mine")
@@ -378,7 +379,7 @@ def test_many_slides_of_another_stain_raise_the_alarm_for_drift(slide, tmp_path,
 def test_an_unknown_scale_is_asked_for(slide, cli, tmp_path):
     file = save(tmp_path / "a.tif", PIXELS, dpi=(96, 96))
     assert "with --mpp" in slide(file)[1] and "positive" in slide(file, "--mpp", 0)[1]
-    assert "with --study-mpp" in cli("slide", FIXTURE_STUDY, file, "--out", tmp_path / "out", "--mpp", 1)[1]
+    assert "with --study-mpp" in cli("slide", STUDY, file, "--out", tmp_path / "out", "--mpp", 1)[1]
     assert not (tmp_path / "out").exists()
 
 

@@ -117,14 +117,14 @@ def test_another_target_needs_no_training(study, tmp_path, cli):
     assert (copy / "model.keras").read_bytes() == (study / "model.keras").read_bytes()
 
 
-def test_an_outside_set_is_judged_by_the_stored_policy_and_overlap_is_told(study, patients_folder, tmp_path, cli):
+def test_an_outside_set_is_judged_by_the_stored_policy_without_what_it_has_seen(study, patients_folder, tmp_path, cli):
     outside = write_patients(tmp_path / "outside", patients=4, seed=5)
     trained_on = read_csv(study / "split.csv").query("part == 'train'").patient.iloc[0]
     shutil.copytree(patients_folder / trained_on, outside / trained_on)
     status, printed = cli("report", study, "--data", outside, "--anonymous", "--out", tmp_path / "out")
     found = json.loads((tmp_path / "out" / "metrics.json").read_bytes())
-    assert status == 0 and "1 of its patients" in printed and "8 of its images" in printed
-    assert found["cases"] == 40 and found["policy"] == uq.Study.load(study).policy.to_dict()
+    assert status == 0 and "8 of its images, or their patients" in printed
+    assert found["cases"] == 32 and found["policy"] == uq.Study.load(study).policy.to_dict()
     assert not list((tmp_path / "out" / "figures").glob("gallery*"))
     assert not any(b"p5-" in path.read_bytes() for path in (tmp_path / "out").glob("*.*") if path.suffix != ".html")
 
@@ -205,8 +205,13 @@ def test_a_stored_study_of_format_1_still_opens_whole(tmp_path):
     assert stored.labels.tolist() == labels[rows].tolist()
     expected = read_csv(FIXTURE_STUDY.with_suffix(".csv"))
     study.policy.apply(again).to_csv(tmp_path / "now.csv")
-    decisions = ["prediction", "refer", "refer_reason", "prediction_set"]
-    assert read_csv(tmp_path / "now.csv")[decisions].equals(expected[decisions])
+    now = read_csv(tmp_path / "now.csv")
+    assert now.prediction.equals(expected.prediction)
+    np.testing.assert_allclose(now.p_1.astype(float), expected.p_1.astype(float), atol=1e-4)
+    # Its bound claimed 9% from 12 patients, who cannot show under 22%. So it is certified again, and refers all.
+    assert set(now.refer) == {"true"} and study.policy.bound.lowest == pytest.approx(1 - 0.05 ** (1 / 12), abs=0.01)
+    assert (study.path / "study.json").read_bytes() == (FIXTURE_STUDY / "study.json").read_bytes()
+    assert study.set_policy(max_error=0.4).threshold == uq.Study.load(study.path).policy.threshold is not None
     assert "none is shown" in " ".join(study.report(tmp_path / "report").warnings)
 
 

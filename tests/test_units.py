@@ -9,9 +9,9 @@ import pytest
 from scipy import special, stats
 
 import tfp_uq as uq
-from tests.helpers import lesions, read_csv, save
+from tests.helpers import changed, lesions, read_csv, save
 from tfp_uq.data.units import with_units
-from tfp_uq.policy.units import Units
+from tfp_uq.policy.steps.units import Units
 from tfp_uq.tasks import Roles, task_for
 
 QUICKLY = ["--model", "compact-cnn", "--epochs", 4, "--batch-size", 16, "--width", 0.25, "--draws", 4]
@@ -31,7 +31,7 @@ def views(units, seed, *, all_show_it, each=4):
 
 def pooled(probabilities, labels, units, roles=None, **settings):
     raw = uq.Predictions.from_probabilities(probabilities, labels).with_columns(Lesion=units)
-    return Units("lesion", **settings).pool(raw, task_for(raw.class_names, roles or Roles(0)))
+    return Units("lesion", **settings).prepare(raw, task_for(raw.class_names, roles or Roles(0)))
 
 
 def test_pooling_gives_the_mean_or_the_worst_image():
@@ -113,9 +113,8 @@ def study(data, tmp_path_factory):
     from tfp_uq.cli import main
 
     out = tmp_path_factory.mktemp("runs") / "study"
-    assert not main(
-        list(map(str, ["train", *data, "--per", "lesion_id", "--folds", 1, "--max-error", 0.6, "--out", out, *QUICKLY]))
-    )
+    options = ["--subgroup", "site", "--out", out, *QUICKLY]
+    assert not main(list(map(str, ["train", *data, "--per", "lesion_id", "--folds", 1, "--max-error", 0.6, *options])))
     return out
 
 
@@ -135,7 +134,7 @@ def test_a_study_of_units_reports_and_predicts_units(study, data, tmp_path, cli)
         damaged.write_bytes(content)
     units, images = read_csv(tmp_path / "units.csv"), read_csv(tmp_path / "images.csv")
     assert status == 3 and "80 units:" in printed and len(images) == 240
-    assert list(units) == list(reported.drop(columns="patient"))  # in the split, each unit stood for a patient
+    assert list(units) == list(reported)
     again = units.set_index("lesion_id").loc[reported.lesion_id].reset_index()
     is_hit = again.refer_reason.str.startswith("unreadable")
     assert again[is_hit][["images", "refer"]].to_numpy().tolist() == [["3", "true"]]
@@ -157,8 +156,12 @@ def test_the_other_commands_take_units(study, data, tmp_path, cli):
         views(150, seed, all_show_it=True).to_frame().to_csv(tmp_path / f"{seed}.csv", index=False)
     tables = ["--predictions", tmp_path / "1.csv", "--calibration", tmp_path / "2.csv"]
     for name, command, says in [
-        ("outside", ["report", study, "--data", *data, "--subgroup", "site", "--anonymous"], "On 80 outside units"),
-        ("table", ["report", *tables, "--per", "lesion", "--max-error", 0.2], "an exact bound from 90"),
+        ("outside", ["report", study, "--data", *data, "--subgroup", "site", "--anonymous"], "On 12 outside units"),
+        (
+            "table",
+            ["report", *tables, "--per", "lesion", "--max-error", 0.2, "--max-missed", 1],
+            "an exact bound from 90",
+        ),
         ("explained", ["explain", study, data[0] / "0.png"], "Grad-CAM"),
         (
             "compared",
@@ -177,9 +180,12 @@ def test_the_export_decides_a_unit_as_predict_does(pooling, within, study, data,
 
     opened = uq.Study.load(study)
     policy = uq.Policy.fit(
-        *map(opened.predictions, ("validation", "calibration")), per="lesion_id", within=within, max_error=0.8
+        *map(opened.predictions, ("validation", "calibration")),
+        per="lesion_id",
+        within=within,
+        max_error=0.8,
     )
-    opened.policy = dataclasses.replace(policy, units=dataclasses.replace(policy.units, pooling=pooling))
+    opened.policy = changed(policy, units=dataclasses.replace(policy.units, pooling=pooling))
     served = tf.saved_model.load(str(uq.export(opened, tmp_path).path)).signatures
     files, group = [data[0] / f"{at}.png" for at in (0, 3, 4)], {"group": tf.constant([" a"])} if within else {}
     local = opened.policy.apply(opened.predict(files).with_columns(lesion_id=["L"] * 3, site=["A"] * 3))
@@ -191,3 +197,17 @@ def test_the_export_decides_a_unit_as_predict_does(pooling, within, study, data,
     pixels = np.stack([opened.preprocessing.read(file) for file in files])
     pixels[1, 0, 0] = np.nan
     assert b"NaN" in served["unit_pixels"](pixels=tf.constant(pixels), **group)["refer_reason"].numpy()[0]
+
+
+@pytest.mark.parametrize("pooling", ["mean", "worst"])
+def test_an_unfamiliar_image_has_no_say_in_its_unit(pooling):
+    def cases(unfamiliarity):
+        raw = uq.Predictions.from_probabilities([0.1, 0.2, 0.3, 0.999]).with_columns(lesion=["L"] * 4)
+        return dataclasses.replace(raw, scores={"unfamiliarity": np.array(unfamiliarity, float)})
+
+    policy = uq.Policy(("0", "1"), Roles(0), score="decision", threshold=1, unfamiliar_above=1)
+    policy = changed(policy, units=Units("lesion", pooling, unfamiliar_above=2))
+    for odd in (9, np.nan):
+        decided = policy.apply(cases([0, 0, 0, odd]))
+        assert not decided.refer[0] and decided.probabilities[0, 1] == pytest.approx(0.2 if pooling == "mean" else 0.3)
+    assert policy.apply(cases([9] * 4)).refer[0]

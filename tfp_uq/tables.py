@@ -165,9 +165,9 @@ def _decoded(path: Path, encoding: str | None) -> str:
         text = "\0"
     if "\0" in text:
         raise InputError(
-            f"{path}: not a text table in {encoding or 'Unicode'}, or it holds NUL characters. Save it as CSV (UTF-8) or "
-            ".xlsx, or name its --encoding: cp1252 for Excel in Western Europe and America, or another such as cp1250, "
-            "cp1251, gbk, big5 or shift_jis."
+            f"{path}: not a text table in {encoding or 'Unicode'}, or it holds NUL characters. Save it as CSV (UTF-8) "
+            "or .xlsx, or name its --encoding: cp1252 for Excel in Western Europe and America, or another such as "
+            "cp1250, cp1251, gbk, big5 or shift_jis."
         )
     return text
 

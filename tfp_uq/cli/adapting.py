@@ -62,7 +62,8 @@ def select(given: Given) -> int:
     how = ", joined by | (or No Finding)" * study.policy.roles.multi_label
     print(
         f"Of {len(files.readable):,} images, {random:,} were drawn at random and can certify{chosen}.\n"
-        f"Sheet: {given['out']}\nIn every row, fill in `label` with {listing(study.class_names, 20)}{how}, and keep the other columns."
+        f"Sheet: {given['out']}\nIn every row, fill in `label` with {listing(study.class_names, 20)}{how}, and keep "
+        "the other columns."
     )
     if files.source.array is None:
         folder = os.path.commonpath([Path(path).absolute() for path in paths])

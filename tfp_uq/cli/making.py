@@ -181,7 +181,9 @@ def _check_settings(given: Given, models: list[str], *, may_carry_settings: bool
     given["options"] = dict(map(parse_option, given.get("options", [])), **take(given, ("width",)))
     settings = settings_of(given) | {name: given[name] for name in TARGETS if name in given}
     for model in models:
-        check_model(sort_settings(*(parse_model(model, settings) if may_carry_settings else (model, settings)))[0])
+        name, own = parse_model(model, settings) if may_carry_settings else (model, settings)
+        check_model(sort_settings(name, own | {"unseen": True})[0])  # a missing file is named first
+        sort_settings(name, own)
     if not models:  # the data will choose one, but its numbers can be checked now
         sort_settings("resnet18", settings)
     check_folds(given.get("folds", 1))

@@ -125,7 +125,7 @@ def read_npz(path: Path, known: Sequence[str] | None = None) -> tuple[np.ndarray
 
 
 def _name_medmnist_classes(catalogue: Catalogue, path: Path, known: Sequence[str] | None) -> None:
-    """Elsewhere 0 is taken as healthy, but in BreastMNIST it is malignant, and nothing inside a file says which it is."""
+    """Elsewhere 0 is taken as healthy, but in BreastMNIST it is malignant. Nothing inside a file says so."""
     if known and set(known) <= {"0", "1"}:
         return
     names = next((names for name, names in MEDMNIST.items() if name in key(path.stem)), UNNAMED)

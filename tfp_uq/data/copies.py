@@ -11,12 +11,12 @@ from PIL import Image
 SIDE = 16  # of the sketch that is kept of every image
 _DETAIL_SIDE, _BLOCK = 64, 8
 _FLAT = 3e-4  # of the range of an image
-_NEIGHBOURS = 12
+_NEIGHBOURS = 16
 _FREQUENCIES = 5
 _LIKE_SKETCHES, _LIKE_DETAIL = 0.97, 0.7  # correlations
 # A gap is one minus the correlation of two sketches. These are a copy's, over that of the image's farthest neighbour.
 _STANDS_OUT, _BEYOND_DOUBT = 0.12, 0.002
-_SAME = 1e-4  # a gap that needs no standing out, as where all the neighbours are copies
+_ALL_ALIKE = 1e-3  # where so many share a pattern, as ramps and blanks do, it is no sign of a copy
 _AT_ONCE = 1000
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -46,7 +46,7 @@ def near_copies(sketches: np.ndarray, read: Callable[[int], np.ndarray]) -> np.n
         )
         gaps = 1 - likeness.max(axis=-1)
         farthest = gaps.max(axis=1, keepdims=True)
-        is_close = gaps <= np.clip(_STANDS_OUT * farthest, _SAME, 1 - _LIKE_SKETCHES)
+        is_close = (gaps <= np.minimum(_STANDS_OUT * farthest, 1 - _LIKE_SKETCHES)) & (farthest > _ALL_ALIKE)
         for row, at in zip(*np.nonzero(is_close), strict=True):
             if (pair := (start + row, others[row, at]))[0] != pair[1] and pair[::-1] not in turns:
                 is_plain = gaps[row, at] < _BEYOND_DOUBT * farthest[row, 0]
@@ -64,7 +64,9 @@ def _grey(values: np.ndarray, side: int) -> np.ndarray:
     if values.dtype == np.uint8 and values.shape[-1] == 3:
         image = Image.fromarray(values).convert("L").convert("F")
     else:
-        image = Image.fromarray(values.astype(np.float32) @ (_LUMA if values.shape[-1] == 3 else np.ones(1, np.float32)))
+        image = Image.fromarray(
+            values.astype(np.float32) @ (_LUMA if values.shape[-1] == 3 else np.ones(1, np.float32))
+        )
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
@@ -87,9 +89,9 @@ def _unturned(pictures: np.ndarray) -> np.ndarray:
 
 
 def _detail_likeness(first: np.ndarray, second: np.ndarray, turn: int) -> float:
-    """The lower quartile over blocks, since look-alikes share an outline or a frame, and copies share what lies inside too."""
+    """The lower quartile over blocks: look-alikes share an outline or a frame, and copies what lies inside too."""
     side = min(_DETAIL_SIDE, *first.shape[:2], *second.shape[:2]) // _BLOCK * _BLOCK
-    if side < _BLOCK:
+    if side < 2 * _BLOCK:
         return 0.0
 
     def blocks(grey: np.ndarray) -> np.ndarray:

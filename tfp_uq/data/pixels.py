@@ -101,8 +101,8 @@ def _is_preprocessed(array: np.ndarray, rule: Preprocessing) -> bool:
         if np.mean((sample < low) | (sample > high)) > 0.5:
             return True
     raise InputError(
-        "These pixels could be raw values, or already scaled to 0 to 255 by this study's intensity rule. Pass the files, "
-        "or raw values as whole numbers, or pass scaled pixels to `uq.predict(study.model, ...)`."
+        "These pixels could be raw values, or already scaled to 0 to 255 by this study's intensity rule. Pass the "
+        "files, or raw values as whole numbers, or pass scaled pixels to `uq.predict(study.model, ...)`."
     )
 
 

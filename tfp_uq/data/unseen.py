@@ -53,7 +53,8 @@ def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certif
     if trained_on is None:
         raise InputError(
             "A rule can be certified only on cases that the model never saw. Give its training images with "
-            "--trained-on, so that this is checked, or state with --unseen that it saw none of these images or patients."
+            "--trained-on, so that this is checked, or state with --unseen that it saw none of these images or "
+            "patients."
         )
     if (trained_on.patients is None) != (cases.patients is None):
         raise InputError(
@@ -78,7 +79,7 @@ def check_no_overlap(trained_on: Cases, *unseen: Cases) -> None:
 
 
 def kept_apart(split: Split) -> Split:
-    """For parts that were put together by hand. One that was loaded by itself loses its near copies of earlier parts."""
+    """For parts that were put together by hand. One that was loaded alone loses its near copies of earlier parts."""
     table = pd.concat([part.table.assign(part=name) for name, part in split._asdict().items()], ignore_index=True)
     if (is_cut := table.groupby(linked_groups(table)).part.transform("nunique") > 1).any():
         raise InputError(

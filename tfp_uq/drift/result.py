@@ -140,9 +140,9 @@ def _counting_warnings(comparison: Comparison) -> list[str]:
         ]
     if not samples.names_patients:
         return [
-            f"These images name no patients, so to avoid a false alarm every {1 / samples.new.votes[0]:.0f} were counted "
-            f"as one patient's, and a small change may not show. {advice} If all are of different patients, give "
-            "--patient-pattern '(.+)'."
+            f"These images name no patients, so to avoid a false alarm every {1 / samples.new.votes[0]:.0f} were "
+            f"counted as one patient's, and a small change may not show. {advice} If all are of different patients, "
+            "give --patient-pattern '(.+)'."
         ]
     if returning := int((samples.new.votes == 0).sum()):
         return [f"A patient counts once, on their first day. That left out {counted(returning, 'later image')}."]

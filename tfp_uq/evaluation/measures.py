@@ -187,8 +187,9 @@ class Ranked(_Average):
 
 
 class AreaUnderRoc(Ranked):
-    """The imagined unit is of ordinary size, and at worst 0.5 lower than the rest: for a good model, chance.
+    """The imagined unit is half an ordinary one, as in Jeffreys's prior, and the classes share it equally.
 
+    At worst it is 0.5 lower than the rest, which for a good model is chance.
     A large one whose every case is ranked backwards would make the interval twice as wide as patients vary.
     """
 
@@ -196,7 +197,8 @@ class AreaUnderRoc(Ranked):
         self, units: Units, scores: np.ndarray, events: np.ndarray, among: np.ndarray, known: np.ndarray | None = None
     ) -> None:
         super().__init__(units, self._area, scores, events, among, known=known)
-        self.imagined_cases *= self.among.sum(axis=1) / np.maximum((self.among > 0).sum(axis=1), 1) / self.sizes
+        ordinary = self.among.sum(axis=1) / np.maximum((self.among > 0).sum(axis=1), 1)
+        self.imagined_cases[:] = ordinary / (2 * len(self.among))
 
     def ends(self, weights: np.ndarray, imagined: np.ndarray, limits: Limits) -> Ends:
         observed = self.value(np.ones((len(weights), 1)))[0]

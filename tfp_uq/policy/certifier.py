@@ -28,7 +28,7 @@ class Bound:
     """What the calibration cases showed of one risk.
 
     Attributes:
-        goal, claim, subject: The risk's.
+        goal, fate, subject: The risk's.
         limit: What is promised. It is over the goal's target where a disease has too few cases to show that.
         cases, patients: Those that the risk is about.
         exact: Whether cases were independent, and predicted by the very model that the policy is for.
@@ -38,7 +38,7 @@ class Bound:
     """
 
     goal: str
-    claim: str
+    fate: str
     subject: str
     limit: float
     cases: int
@@ -141,7 +141,7 @@ class Trial:
                 uppers[start],
             )
             limit = max(targets[risk.goal], earned)
-            bounds.append(Bound(risk.goal, risk.claim, risk.subject, limit, cases, count, *shown, folds))
+            bounds.append(Bound(risk.goal, risk.fate, risk.subject, limit, cases, count, *shown, folds))
         return tuple(bounds)
 
 

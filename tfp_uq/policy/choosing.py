@@ -10,9 +10,9 @@ import numpy as np
 
 from tfp_uq.decisions import WEIGHTED, Decisions
 from tfp_uq.policy.bounds import upper_limits
-from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.certifier import Bound, Evidence, Trial, thresholds_on
 from tfp_uq.policy.foresight import Foresight
+from tfp_uq.policy.goals import Goals
 from tfp_uq.tasks.risks import Risk
 
 _MISS_WEIGHTS = (0.3, 1.0, 3.0, 10.0)
@@ -46,7 +46,7 @@ def weighted_doubts(validation: Evidence, risks: Sequence[Risk]) -> list[Doubt]:
 def cap_for(validation: Evidence, patients: int, risks: Sequence[Risk], doubt: Doubt, goals: Goals) -> int:
     """The largest cap that costs little, which is nearest to a promise about cases. It heeds sizes alone, not errors.
 
-    A cap costs where many of the `patients` who will certify fall short of it, as their bound allows for one who does not.
+    A bound allows for one patient who fills the cap, which costs where the `patients` who certify are few and smaller.
     """
     if "patient" not in validation.cases.calibrated.columns:
         return 1

@@ -28,6 +28,10 @@ class Group:
     threshold: float | None = None
     bounds: tuple[Bound, ...] = ()
 
+    @property
+    def bound(self) -> Bound | None:
+        return next(iter(self.bounds), None)
+
 
 def group_column(columns: Any, name: str) -> np.ndarray:
     return np.asarray(columns[column_named(columns, name, f"The rule has a threshold for each '{name}'")], object)

@@ -10,7 +10,7 @@ import msgspec
 from tfp_uq.tasks import Roles, task_for
 from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED
 
-_POOLED = "the share of all diseased cases that is cleared without review is at most {}"
+_POOLED = "the share of all disease that is cleared without review"
 
 
 def in_steps(stored: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -38,10 +38,10 @@ def in_steps(stored: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _referral(stored: Mapping[str, Any], goals: Mapping[str, Any]) -> dict[str, Any]:
     error, *diseases = task_for(stored["class_names"], msgspec.convert(stored["roles"], Roles)).risks()
-    missed = {"claim": _POOLED, "subject": ""}
+    missed = {"fate": _POOLED, "subject": ""}
     if len(diseases) == 1:  # then the pooled share is that disease's own
-        missed = {"claim": diseases[0].claim, "subject": diseases[0].subject}
-    risks = {MAX_ERROR: {"claim": error.claim, "subject": ""}, MAX_MISSED: missed}
+        missed = {"fate": diseases[0].fate, "subject": diseases[0].subject}
+    risks = {MAX_ERROR: {"fate": error.fate, "subject": ""}, MAX_MISSED: missed}
     asked = [{"goal": goal, "limit": goals[goal], **risk} for goal, risk in risks.items() if goals.get(goal)]
 
     def rule(holder: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class Policy:
         scaling, rule_out_bound: With several labels, each one's calibration, and the bound on ruling it out.
     """
 
+    goals: Goals | None = None
+
     def __init__(
         self,
         class_names: Sequence[str],
@@ -223,7 +225,7 @@ def fit_policy(
     goals: Goals,
     given: Sequence[Step] = (),
 ) -> Policy:
-    """Each step in turn, on the cases as the steps before it leave them. Those that are `given` are taken as they are."""
+    """Each step in turn, on the cases as the steps before it leave them. Those that are `given` are not fitted."""
     if calibration is not None:
         _check_apart(validation, calibration)
     names = validation.task.names

@@ -11,6 +11,7 @@ from tfp_uq.policy.certifier import KEEP_ALL, Bound
 from tfp_uq.policy.goals import Goals, flag
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.wording import percent, rounded_up, score_phrase, what_is_an_error
+from tfp_uq.tasks.risks import claim
 
 if TYPE_CHECKING:
     from tfp_uq.policy.policy import Policy
@@ -82,9 +83,9 @@ def if_healthy(referral: Referral) -> str | None:
     if (shares := referral.if_healthy) is None:
         return None
     return (
-        f"With no class known to be healthy, the rule keeps {shares.now:.0%} of the cases that certified it. Naming the "
-        f"healthy ones with --healthy-class would keep up to {100 * (shares.at_best - shares.now):.0f} more in every "
-        f"100. With only the commonest, '{shares.commonest}', named healthy, it would keep {shares.then:.0%}."
+        f"With no class known to be healthy, the rule keeps {shares.now:.0%} of the cases that certified it. Naming "
+        f"the healthy ones with --healthy-class would keep up to {100 * (shares.at_best - shares.now):.0f} more in "
+        f"every 100. With only the commonest, '{shares.commonest}', named healthy, it would keep {shares.then:.0%}."
     )
 
 
@@ -106,9 +107,9 @@ def _claims(bounds: Sequence[Bound], goals: Goals) -> str:
         own = [bound for bound in bounds if bound.goal == goal and bound.subject not in always_rare]
         if own:
             subjects = list(dict.fromkeys(bound.subject for bound in own if bound.subject))
-            lead = f"for {'each of ' * (len(subjects) > 1)}{listing(subjects, _MOST_NAMED)}, " * bool(subjects)
+            named = "each of " * (len(subjects) > 1) + listing(subjects, _MOST_NAMED)
             but = " (but for the exceptions below)" * any(bound.subject in rare for bound in own)
-            claims.append(lead + own[0].claim.format(percent(min(bound.limit for bound in own))) + but)
+            claims.append(claim(own[0].fate, named, percent(min(bound.limit for bound in own))) + but)
     return ", and ".join(claims) or "the limits below hold"
 
 
@@ -125,19 +126,15 @@ def _earned(bounds: Sequence[Bound], goals: Goals) -> str:
         limit = percent(rounded_up(bound.limit, 100 if bound.limit > 0.1 else 1000))
         return f"{bound.subject} ({bound.cases:,} case{'s' * (bound.cases != 1)}{of}: at most {limit})"
 
-    harm = rare[0].claim.partition(" are ")[2]
     return (
-        f"Some have too few cases to show {percent(goals.bounded[rare[0].goal])}. None of their held-out cases was "
-        f"allowed to be {harm}, which earns these limits, under the same confidence: {listing(map(own, rare), 30)}."
+        f"A class with too few cases to show {percent(goals.bounded[rare[0].goal])} may have none of its held-out "
+        f"cases {rare[0].fate}, and earns a weaker limit under the same confidence: {listing(map(own, rare), 30)}."
     )
 
 
 def _method(bounds: Sequence[Bound]) -> str:
-    whole = bounds[0] if not bounds[0].subject else None
-    cases, patients = (
-        (whole.cases, whole.patients) if whole else map(sum, zip(*((b.cases, b.patients) for b in bounds), strict=True))
-    )
-    folds = bounds[0].folds
+    counted, folds = bounds if bounds[0].subject else bounds[:1], bounds[0].folds
+    cases, patients = sum(bound.cases for bound in counted), sum(bound.patients for bound in counted)
     kind = "an exact" if all(bound.exact for bound in bounds) else "an approximate"
     source = f"{cases:,} {'calibration' if folds == 1 else 'held-out'} cases"
     source += ", taken as independent" if patients == cases else f" of {patients:,} patients"
@@ -153,8 +150,7 @@ def _unbounded(referral: Referral, policy: Policy) -> str | None:
     if risks := [risk for risk in policy.task.risks() if (risk.goal, risk.subject) not in covered]:
         open_risks += ["the error among kept cases"] * any(not risk.subject for risk in risks)
         if subjects := [risk.subject for risk in risks if risk.subject]:
-            harm = risks[-1].claim.partition(" are ")[2]
-            open_risks.append(f"how many cases of {listing(subjects, _MOST_NAMED)} are {harm}")
+            open_risks.append(f"how many cases of {listing(subjects, _MOST_NAMED)} are {risks[-1].fate}")
     open_risks += ["the errors of rare patients with very many images"] * any(b.patients < b.cases for b in bounds)
     open_risks += ["the say of an unfamiliar image in its unit"] * bool(policy.units and policy.units.pools_unfamiliar)
     if bounds[0].folds > 1 and referral.score not in (*OF_THE_MEAN, "unfamiliarity"):
@@ -162,18 +158,19 @@ def _unbounded(referral: Referral, policy: Policy) -> str | None:
     if not open_risks:
         return None
     return (
-        f"An earlier release certified this rule, and it is kept as it was. It does not bound {'; nor '.join(open_risks)}. "
-        "`tfp-uq policy STUDY --max-missed 0.05` certifies it for each disease, without training again."
+        "An earlier release certified this rule, and it is kept as it was. It does not bound "
+        f"{'; nor '.join(open_risks)}. `tfp-uq policy STUDY --max-missed 0.05` certifies it for each disease, without "
+        "training again."
     )
 
 
 def _shortfall(bounds: Sequence[Bound], goals: Goals) -> str:
     lowest, first = unmet(bounds, goals), bounds[0]
-    claims = {bound.goal: ("for each class, " * bool(bound.subject)) + bound.claim for bound in bounds}
-    wanted = " and ".join(claims[goal].format(percent(goals.bounded[goal])) for goal in lowest)
+    risks = {bound.goal: (bound.fate, "each class" * bool(bound.subject)) for bound in bounds}
+    wanted = " and ".join(claim(*risks[goal], percent(goals.bounded[goal])) for goal in lowest)
     units = f"{first.cases:,} cases" if first.patients == first.cases else f"{first.patients:,} patients"
     failure = (
-        f"The target ({wanted}) cannot be certified from the {f'{units} ' * (not first.subject) or 'cases '}held out for "
+        f"The target ({wanted}) cannot be certified from the {'cases' if first.subject else units} held out for "
         "calibration, so every case is referred."
     )
     if max(lowest.values(), default=1) >= 1:

@@ -8,7 +8,7 @@ from tfp_uq.policy.bounds import lowest_in_reach, patients_needed
 from tfp_uq.policy.goals import Goals, flag
 from tfp_uq.policy.wording import percent, rounded_up
 from tfp_uq.tasks import Task
-from tfp_uq.tasks.risks import Risk
+from tfp_uq.tasks.risks import Risk, claim
 
 
 def patients_by_risk(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> dict[Risk, int]:
@@ -35,8 +35,9 @@ def out_of_reach(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Go
         if risk.about is None and lowest_in_reach(count, goals.confidence) > target:
             advice = f" The lowest target in reach is {percent(lowest)} (`{flag(risk.goal)} {lowest:g}`)"
             warnings.append(
-                f"The target ({risk.claim.format(percent(target))}) is out of reach for any model, so every case will "
-                f"be referred. It takes at least {patients_needed(target, goals.confidence):,} {unit} to certify, and "
+                f"The target ({claim(risk.fate, risk.subject, percent(target))}) is out of reach for any model, so "
+                f"every case will be referred. It takes at least {patients_needed(target, goals.confidence):,} {unit} "
+                "to certify, and "
                 f"{count:,} can be used for that." + f"{advice}, for a model that makes no error." * (lowest < 1)
             )
     return warnings

@@ -91,7 +91,7 @@ def _class_of_lone_column(
         )
     if not answers and len(given) >= 10 and given.min() >= 0.5:
         raise InputError(
-            f"{path}: '{column}' is never under 0.5. If it is the confidence in whichever class was predicted, give the "
-            f"probability of '{names[own]}' instead. Otherwise: {rename}"
+            f"{path}: '{column}' is never under 0.5. If it is the confidence in whichever class was predicted, give "
+            f"the probability of '{names[own]}' instead. Otherwise: {rename}"
         )
     return own, warnings

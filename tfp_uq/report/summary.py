@@ -30,6 +30,7 @@ from tfp_uq.report import labels
 from tfp_uq.report.background import Background
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.tasks import Labels, Task
+from tfp_uq.tasks.risks import claim
 
 _BY_CHANCE = 0.025
 _FEW_PATIENTS = 30
@@ -79,13 +80,13 @@ def over_their_limits(cases: Decisions, policy: Policy) -> dict[str, bool]:
         if harmed > limit * total:
             unharmed = dataclasses.replace(tally, events=tally.totals - tally.events)
             least = 1 - upper_limits(unharmed, 1 - _BY_CHANCE / len(risks), cap)[0]
-            claim = f"for {risk.subject}, " * bool(risk.subject) + risk.claim.format(percent(rounded_up(limit)))
-            found[f"{claim} (here {harmed / total:.1%})"] = bool(least > limit)
+            promised = claim(risk.fate, risk.subject, percent(rounded_up(limit)))
+            found[f"{promised} (here {harmed / total:.1%})"] = bool(least > limit)
     return found
 
 
 def contradiction(cases: Decisions, policy: Policy) -> str | None:
-    if not (broken := [claim for claim, is_sure in over_their_limits(cases, policy).items() if is_sure]):
+    if not (broken := [said for said, is_sure in over_their_limits(cases, policy).items() if is_sure]):
         return None
     return (
         "Nothing is promised about patients like these. By more than chance explains, they break what the rule was "

@@ -57,8 +57,8 @@ def check_not_only_referred(study: StudyContents, raw: Predictions, unlabelled: 
     stated = f"If these are all of a period's cases, or a random sample, add a column {MARK} that says {RANDOM}."
     if unlabelled:
         raise InputError(
-            f"{unlabelled:,} of the images have no label. If the hard or the kept cases were passed over, the others are "
-            f"no random sample, and cannot certify a rule. {WAY_OUT}"
+            f"{unlabelled:,} of the images have no label. If the hard or the kept cases were passed over, the others "
+            f"are no random sample, and cannot certify a rule. {WAY_OUT}"
         )
     local, at_home = map(study.policy.apply, (raw, study.predictions("validation")))
     if local.refer is None or at_home.refer is None:

@@ -40,7 +40,8 @@ def check_stored(study: StudyContents, columns: Sequence[str]) -> None:
         column_named(
             study.predictions("test").columns,
             name,
-            "A study stores only the columns that it uses: name any that you will need with --subgroup when you make it",
+            "A study stores only the columns that it uses: name any that you will need with --subgroup when you make "
+            "it",
             advice="",
         )
 

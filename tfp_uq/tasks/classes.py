@@ -53,11 +53,11 @@ class Classes:
 
     def risks(self) -> list[Risk]:
         """The error among kept cases, and then a risk for each disease or, where none is known, for each class."""
-        error = Risk(MAX_ERROR, "the error among kept cases is at most {}", self.wrong)
+        error = Risk(MAX_ERROR, "the error among kept cases", self.wrong)
         if not self.knows_disease:
-            claim, harm = "at most {} of its cases are kept and wrong", self.wrong
+            fate, harm = "kept and wrong", self.wrong
         else:
-            claim, harm = "at most {} of its cases are cleared without review", self.missed
+            fate, harm = "cleared without review", self.missed
         diseases: dict[str, tuple[int, ...]] = {
             f"'{name}'": (at,) for at, name in enumerate(self.names) if at not in self.healthy
         }
@@ -65,7 +65,7 @@ class Classes:
             grades = sum(diseases.values(), ())
             diseases = {f"'{self.names[min(grades, key=self.severities.__getitem__)]}' or worse": grades}
         return [error] + [
-            Risk(MAX_MISSED, claim, harm, functools.partial(np.isin, test_elements=classes), subject, classes)
+            Risk(MAX_MISSED, fate, harm, functools.partial(np.isin, test_elements=classes), subject, classes)
             for subject, classes in diseases.items()
         ]
 

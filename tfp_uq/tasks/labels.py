@@ -46,14 +46,14 @@ class Labels(Classes):
         def of_finding(at: int) -> Risk:
             return Risk(
                 MAX_MISSED,
-                "at most {} of its cases are missed and not referred",
+                "missed and not referred",
                 lambda decided, labels: decided[:, at] == 0,
                 lambda labels: labels[:, at] == 1,
                 f"'{self.names[at]}'",
                 (at,),
             )
 
-        error = Risk(MAX_ERROR, "the share of kept cases with any wrong finding is at most {}", self.wrong)
+        error = Risk(MAX_ERROR, "the share of kept cases with any wrong finding", self.wrong)
         return [error, *map(of_finding, range(len(self.names)))]
 
     def probabilities(self, logits: Array, xp: Any = np) -> Array:

@@ -16,15 +16,20 @@ class Risk:
 
     Attributes:
         goal: The goal that limits it.
-        claim: Its part of a promise, with `{}` for the limit.
+        fate: What befalls a harmed case, such as "cleared without review". Of the kept cases, the share's name.
         harm: From decisions and labels, whether each case would be harmed if it were kept.
         about: From labels, the cases that it is a share of. None for the kept cases.
         subject: The disease or class that it is about, and `classes` the outputs that stand for that.
     """
 
     goal: str
-    claim: str
+    fate: str
     harm: Callable[[np.ndarray, np.ndarray], np.ndarray]
     about: Callable[[np.ndarray], np.ndarray] | None = None
     subject: str = ""
     classes: tuple[int, ...] = ()
+
+
+def claim(fate: str, subject: str, limit: str) -> str:
+    """A risk's part of a promise. One with no subject is about the kept cases."""
+    return f"for {subject}, at most {limit} of its cases are {fate}" if subject else f"{fate} is at most {limit}"

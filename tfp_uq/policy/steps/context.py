@@ -51,7 +51,7 @@ class Context(Step):
 
     @classmethod
     def learned(cls, validation: Predictions, task: Task) -> Context:
-        """It leads a second policy, so no ordinary fit takes it. An `InputError` says why these cases cannot teach it."""
+        """It leads a second policy, so `fit` leaves it out. An `InputError` says why these cases cannot teach it."""
         task.check_one_class("It")
         slides = list(_slides(validation))
         if len(validation) < _FEWEST_PATCHES or np.median([len(rows) for rows, _ in slides]) < _FEWEST_ON_A_SLIDE:
@@ -63,7 +63,7 @@ class Context(Step):
         return dataclasses.replace(blank, weights=weights, offsets=offsets, density=density)
 
     def prepare(self, raw: Predictions, task: Task) -> Predictions:
-        """A rule holds at the density that it was certified at, so of far denser patches only a share is listened to."""
+        """A rule holds at the density that it was certified at, so only a share of far denser patches is heard."""
         terms, density = self._neighbourhood(raw, task)
         if density > self.density * _OTHER_DENSITY:
             terms = self._neighbourhood(raw, task, self.density / density)[0]

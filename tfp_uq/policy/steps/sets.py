@@ -127,8 +127,9 @@ class RuleOut(Floors):
         groups = f", not inside each '{policy.goals.within}'" if policy.groups else ""
         return (
             f"With {percent(policy.goals.confidence)} confidence for all of {names} together, at most "
-            f"{percent(self.target)} of each one's true cases are ruled out ({'exact' if self.exact else 'approximate'} "
-            f"bounds, for the population that the calibration patients come from{groups})."
+            f"{percent(self.target)} of each one's true cases are ruled out "
+            f"({'exact' if self.exact else 'approximate'} bounds, for the population that the calibration patients "
+            f"come from{groups})."
         ) + " Every patient counts the same." * (self.cap == 1 and not self.exact)
 
     def caveat(self, policy: Policy) -> str | None:
@@ -138,8 +139,8 @@ class RuleOut(Floors):
         names = listing((f"'{name}' ({count:,})" for name, count, upper in each if not upper), 100)
         return (
             f"Rule-out at {percent(self.target)} missed could not be certified for these findings, so they are "
-            f"never ruled out: {names}. In brackets are the held-out patients who had each; one more finding would take "
-            f"at least {self.needed:,}. A higher --rule-out takes fewer."
+            f"never ruled out: {names}. In brackets are the held-out patients who had each; one more finding would "
+            f"take at least {self.needed:,}. A higher --rule-out takes fewer."
         )
 
 

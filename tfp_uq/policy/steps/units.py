@@ -99,8 +99,8 @@ class Units(Step):
         if self.unfamiliar_above is not None:
             lines["Unfamiliar images"] = (
                 "An image is unfamiliar above the 98th percentile of validation images"
-                f"{'' if self.pools_unfamiliar else ', and then has no say in its unit'}. A unit is referred if more of "
-                "its images are unfamiliar than chance explains."
+                f"{'' if self.pools_unfamiliar else ', and then has no say in its unit'}. A unit is referred if more "
+                "of its images are unfamiliar than chance explains."
             )
         return lines
 
