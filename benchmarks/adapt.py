@@ -47,10 +47,10 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             new = study.adapt(cases, folder, seed=seed)
             validation, calibration, test = map(new.predictions, ("validation", "calibration", "test"))
-        before = study.decide(cases[cases.table.file.isin(test.columns["file"]).to_numpy()])
+        before = study.policy.apply(study.predict(cases[cases.table.file.isin(test.columns["file"]).to_numpy()]))
         accuracies = [1 - decisions.wrong.mean() for decisions in (before, new.policy.apply(test))]
         gains.append(100 * (accuracies[1] - accuracies[0]))
-        goals = (new.policy.goals.updated(max_error=target) for target in TARGETS)
+        goals = (new.policy.goals.updated(max_error=target, max_missed=target) for target in TARGETS)
         rules = [outcome(fit_policy(validation, calibration, None, each).apply(test)) for each in goals]
         print(
             "|",

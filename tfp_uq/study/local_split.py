@@ -6,7 +6,6 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import scipy
 
 from tfp_uq.data.cases import Cases, Split, as_seen_by, counts_of, split_as
 from tfp_uq.data.marks import MARK, RANDOM, WAY_OUT, may_only_train
@@ -18,7 +17,7 @@ from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
 
 _SHARES = (0.5, 0.15, 0.15, 0.2)  # the train and calibration parts are pooled into folds
-_FAR_FEWER = 0.15  # times the share that the rule keeps at home
+_FEWEST_NEAR, _NEAR_FOR_EACH_KEPT = 10, 30  # cases that were only just referred
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +60,12 @@ def check_not_only_referred(study: StudyContents, raw: Predictions, unlabelled: 
             f"are no random sample, and cannot certify a rule. {WAY_OUT}"
         )
     local, at_home = map(study.policy.apply, (raw, study.predictions("validation")))
-    if local.refer is None or at_home.refer is None:
+    if local.refer is None or not np.any(is_uncertain := at_home.refer_reason == "uncertain"):
         return
-    familiar = np.ones(len(local), bool) if local.unfamiliar is None else ~local.unfamiliar
-    kept, fewest = int((~local.refer).sum()), _FAR_FEWER * np.mean(~at_home.refer)
-    if scipy.stats.binom.cdf(kept, familiar.sum(), fewest) < 0.05:
+    # At a hard site few cases are kept too, but there they thin out, and do not stop at the very threshold.
+    usual = np.median(at_home.score(study.policy.score)[is_uncertain])
+    kept, near = (~local.refer).sum(), (local.refer_reason == "uncertain") & (local.score(study.policy.score) <= usual)
+    if near.sum() >= max(_FEWEST_NEAR, _NEAR_FOR_EACH_KEPT * kept):
         raise InputError(
             f"The earlier rule keeps only {kept:,} of {len(local):,} of these cases, so they look like referred cases "
             f"alone. Those are no random sample, and cannot certify a rule. {WAY_OUT} {stated}"
