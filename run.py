@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 LOCK = ROOT / "requirements.lock"
-WARM_UP = "import tfp_uq.cli, tfp_uq.serving.exporting, tfp_uq.training.workflow, tfp_uq.tuning"
+WARM_UP = "import tfp_uq.cli, tfp_uq.workflows.export, tfp_uq.workflows.train, tfp_uq.tuning"
 
 
 def install() -> None:

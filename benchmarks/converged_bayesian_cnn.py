@@ -18,10 +18,10 @@ from tfp_uq.report.style import BLUE, RED, panels, styled
 from tfp_uq.training.building import defaults
 from tfp_uq.training.devices import visible_devices
 from tfp_uq.training.recipes import Recipe
-from tfp_uq.training.workflow import Plan
 from tfp_uq.tuning.oracle import Oracle
 from tfp_uq.tuning.search import run_trials
 from tfp_uq.tuning.space import recipe_for
+from tfp_uq.workflows.train import Plan
 
 NETWORKS = {"Bayesian CNN": "bayesian-cnn", "Modified Bayesian CNN": "modified-bayesian-cnn"}
 NOT_SEARCHED = ("beta", "dropout", "initial_width", "prior")  # the paper searched the widths, the rate and the batch

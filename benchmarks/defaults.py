@@ -11,7 +11,7 @@ from pathlib import Path
 import tfp_uq as uq
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.members import train_model
-from tfp_uq.training.workflow import make_plan
+from tfp_uq.workflows.train import make_plan
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

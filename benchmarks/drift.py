@@ -14,7 +14,7 @@ import numpy as np
 
 import tfp_uq as uq
 from tfp_uq import Study
-from tfp_uq.data.columns import Columns
+from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift.comparing import DEFAULT_RATE, compare
 from tfp_uq.drift.log import read_log

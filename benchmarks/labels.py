@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import tfp_uq as uq
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.models.updating import fixed_trunk
+from tfp_uq.models.laplace.last_layers import fixed_trunk
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.step import Parts
 from tfp_uq.policy.steps.sets import RuleOut

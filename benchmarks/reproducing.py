@@ -17,14 +17,14 @@ import tfp_uq as uq
 from tfp_uq.data.cases import columns_of
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.prediction import knowing_it_may_be_plain
+from tfp_uq.io.storage import plain, staged
 from tfp_uq.predictions import sample_rows
-from tfp_uq.storage import plain, staged
 from tfp_uq.study.format import packed, unpacked
-from tfp_uq.study.saving import data_fingerprint
 from tfp_uq.training.devices import visible_devices
 from tfp_uq.training.loop import Progress, fit
 from tfp_uq.training.members import load_trunk, prepare
 from tfp_uq.training.recipes import PRECISIONS, Recipe
+from tfp_uq.workflows.saving import data_fingerprint
 
 Results = uq.Predictions | uq.Decisions
 _SAMPLE = 1000  # of the training part, and of the validation part after each epoch

@@ -15,10 +15,10 @@ from measuring import processor
 import tfp_uq as uq
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.recipes import Recipe
-from tfp_uq.training.workflow import make_plan
 from tfp_uq.tuning.oracle import Oracle
 from tfp_uq.tuning.search import run_trials
 from tfp_uq.tuning.space import recipe_for
+from tfp_uq.workflows.train import make_plan
 
 WORKER = """
 import json, numpy as np, tfp_uq as uq

@@ -16,13 +16,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator, PercentFormatter
 from scipy import stats
 
+from tfp_uq.data.selection import most_informative, random_sample
 from tfp_uq.data.splitting import linked_groups, stratified_parts
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.models.updating import LastLayers, fixed_trunk
+from tfp_uq.models.laplace.last_layers import LastLayers, fixed_trunk
+from tfp_uq.models.laplace.update import best_update
 from tfp_uq.report.style import styled
-from tfp_uq.selection import most_informative, random_sample
-from tfp_uq.study.selecting import informativeness
-from tfp_uq.weight_update import best_update
+from tfp_uq.workflows.select import informativeness
 
 COUNTS = (25, 50, 100, 200, 400)
 METHODS = ("Chosen by select", "Random")

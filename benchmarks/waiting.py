@@ -16,7 +16,7 @@ from measuring import command, processor, race
 
 import tfp_uq as uq
 from tfp_uq.cli.startup import start_tensorflow
-from tfp_uq.runtime.exported import ExportedStudy
+from tfp_uq.exports.runtime import ExportedStudy
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "saved_models" / "idc"
@@ -66,7 +66,7 @@ def start_up(study: Path, exported: Path, image: Path, work: Path, rounds: int) 
 def rates(study: uq.Study, exported: Path, files: list[Path], rounds: int) -> list[Row]:
     import tensorflow as tf
 
-    from tfp_uq.models.updating import members_of
+    from tfp_uq.models.laplace.last_layers import members_of
 
     images = np.stack([study.preprocessing.read(file) for file in files])
     predictor, onnx = study.predictor, ExportedStudy(exported).predictor

@@ -15,12 +15,12 @@ import pandas as pd
 
 import tfp_uq as uq
 from tfp_uq.data.folds import pooled
+from tfp_uq.io.storage import write_json
+from tfp_uq.io.tables import write_table
 from tfp_uq.policy.policy import fit_context_policy, fit_policy
-from tfp_uq.storage import write_json
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.making import make_study
-from tfp_uq.tables import write_table
+from tfp_uq.workflows.making import make_study
 
 MICRONS_PER_PIXEL = 8.0  # from the size of its fat cells; see the model card
 

@@ -13,22 +13,23 @@ from sklearn.linear_model import LogisticRegression
 
 import tfp_uq as uq
 from tests.helpers import FIXTURE_STUDY, lesions, read_csv, save
-from tfp_uq import curvature, weight_update
 from tfp_uq.data.units import with_units
 from tfp_uq.errors import InputError
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.models.adapting import from_pixels
 from tfp_uq.models.conversion import cross_fitted
-from tfp_uq.models.updating import LastLayers, members_of
+from tfp_uq.models.laplace import curvature
+from tfp_uq.models.laplace import update as weight_update
+from tfp_uq.models.laplace.last_layers import LastLayers, members_of
+from tfp_uq.models.laplace.update import Head, Independent
 from tfp_uq.policy.goals import Goals
-from tfp_uq.policy.needs import times_as_many
 from tfp_uq.policy.policy import fit_policy
+from tfp_uq.policy.reach import times_as_many
 from tfp_uq.study import format as files
-from tfp_uq.study.adapting import adapt
-from tfp_uq.study.local_split import split_local
 from tfp_uq.tasks import task_for
-from tfp_uq.weight_update import Head, Independent
+from tfp_uq.workflows.adapt import adapt
+from tfp_uq.workflows.adapt.local_split import split_local
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfp_uq.errors.InputWarning")
 TASK = task_for(("a", "b", "c"))
@@ -317,7 +318,7 @@ def test_only_the_last_layer_of_any_model_is_replaced(kind, tmp_path):
 
 def test_a_frozen_trunk_runs_once_for_each_image_and_is_stored_once(preset, tmp_path, monkeypatch):
     old = uq.train(site(0, 20), tmp_path / "old", model=preset, epochs=1, folds=2, draws=4)
-    monkeypatch.setattr("tfp_uq.study.making.shifted_predictions", lambda *_: {})
+    monkeypatch.setattr("tfp_uq.workflows.making.shifted_predictions", lambda *_: {})
     through_trunk, call = [], Sampler.__call__
 
     def counting(sampler, images, **options):

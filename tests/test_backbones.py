@@ -128,7 +128,7 @@ def test_a_mistyped_name_gets_the_nearest(typed, meant):
 
 
 def test_the_suggested_names_include_every_model_of_our_own():
-    from tfp_uq.architectures import ARCHITECTURES
+    from tfp_uq.models.registry import ARCHITECTURES
 
     for name in ARCHITECTURES:
         with pytest.raises(uq.InputError, match=f"Did you mean '{name}'"):
@@ -192,7 +192,7 @@ def test_a_frozen_trunk_sees_each_image_once_and_its_study_stands_alone(preset, 
 
 
 def test_without_its_download_train_stops_and_names_the_ways_out(monkeypatch, tmp_path):
-    from tfp_uq.training.workflow import make_plan
+    from tfp_uq.workflows.train import make_plan
 
     monkeypatch.setitem(backbones.PRESETS, "dinov2-small", str(tmp_path))
     cases = uq.data.load(lesions(40)[:2], size=128)

@@ -12,7 +12,7 @@ from pydicom import encaps, uid
 
 import tfp_uq as uq
 from tfp_uq.data import read_image
-from tfp_uq.data.decoding import decode, looks_like_image
+from tfp_uq.inputs.image.decoding import decode, looks_like_image
 
 RAMP = np.arange(256).reshape(16, 16)
 BYTES, TWELVE_BITS = RAMP.astype("u1"), (16 * RAMP).astype("u2")

@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from tests.helpers import FIXTURE_STUDY, lesions, python, save
-from tfp_uq.architectures import ARCHITECTURES
-from tfp_uq.backbone_names import APPLICATION_NAMES
 from tfp_uq.cli.parser import make_parser
+from tfp_uq.models.registry import APPLICATION_NAMES, ARCHITECTURES
 from tfp_uq.training.recipes import Recipe
 
 MISTAKES = {

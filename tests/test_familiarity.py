@@ -7,8 +7,8 @@ import tensorflow as tf
 from scipy import ndimage, stats
 from sklearn.datasets import load_digits, load_sample_images
 
-from tfp_uq.familiarity import Familiarity, pixel_statistics
-from tfp_uq.familiarity.densities import Mixture
+from tfp_uq.inference.familiarity import Familiarity, Mixture
+from tfp_uq.inputs.image.statistics import pixel_statistics
 
 SIDE = 32
 

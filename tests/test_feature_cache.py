@@ -10,14 +10,14 @@ import pytest
 
 import tfp_uq as uq
 from tests.helpers import ROOT
-from tfp_uq.feature_cache import FeatureCache, cache_file
+from tfp_uq.inference.feature_cache import FeatureCache, cache_file
 from tfp_uq.inference.frozen import FrozenFeatures
 
 IMAGES = np.arange(200 * 12, dtype=np.float32).reshape(200, 2, 2, 3)
 WRITER = """
 import os, signal, sys
 import numpy as np
-from tfp_uq import feature_cache
+from tfp_uq.inference import feature_cache
 if sys.argv[1] == "killed":
     store = feature_cache.FeatureCache._store
     feature_cache.FeatureCache._store = lambda *given: (store(*given), os.kill(os.getpid(), signal.SIGKILL))

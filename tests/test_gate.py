@@ -10,9 +10,9 @@ import tfp_uq as uq
 from tests.helpers import lesions
 from tfp_uq.data import Preprocessing
 from tfp_uq.data.cases import as_seen_by
-from tfp_uq.data.gate import check_finite, check_pixels
-from tfp_uq.data.pixels import ImageSource
-from tfp_uq.data.preprocessing import with_source_sizes
+from tfp_uq.data.source import ImageSource
+from tfp_uq.inputs.image.gate import check_finite, check_pixels
+from tfp_uq.inputs.image.preprocessing import with_source_sizes
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (4, 16, 16, 3)).astype("float32")
 PATCHES = with_source_sizes(Preprocessing(50), {"50x50": 5000, "50x1": 20, "3x5": 1, "900x700": 2})

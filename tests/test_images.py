@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import tfp_uq as uq
 from tests.helpers import save
 from tfp_uq.data import read_image
-from tfp_uq.data.resizing import resize
+from tfp_uq.inputs.image.resizing import resize
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(0, 256, (6, 9, 3), np.uint8)

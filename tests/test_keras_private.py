@@ -10,7 +10,7 @@ import pytest
 from keras import layers, ops
 
 import tfp_uq
-from tfp_uq import keras_private
+from tfp_uq.layers import keras_private
 
 X = np.array([[1.0, -2.0, 3.0]], "float32")
 

@@ -12,7 +12,7 @@ import tfp_uq as uq
 from tests.helpers import lesions, python, read_csv, save
 from tfp_uq.data import load
 from tfp_uq.data.splitting import SHARES, assign_parts
-from tfp_uq.tables import read_table, write_table
+from tfp_uq.io.tables import read_table, write_table
 
 
 def tree(root, names):

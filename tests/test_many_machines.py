@@ -10,7 +10,7 @@ import pytest
 
 import tfp_uq as uq
 from tests.helpers import FIXTURE_STUDY, ROOT, lesions, read_csv, save
-from tfp_uq.resuming import unfinished_work
+from tfp_uq.io.resuming import unfinished_work
 
 QUICKLY = ["--model", "compact-cnn", "--width", 0.25, "--epochs", 2, "--draws", 4, "--folds", 2, "--max-error", 0.3]
 

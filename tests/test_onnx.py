@@ -13,15 +13,14 @@ from PIL import Image
 
 import tfp_uq as uq
 from tests.helpers import FIXTURE_STUDY, changed, lesions, python, read_csv, save
+from tfp_uq.exports.contract import to_metadata
+from tfp_uq.exports.runtime import ExportedStudy, open_session
+from tfp_uq.io.storage import write_json
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
 from tfp_uq.policy.steps.units import Units
-from tfp_uq.runtime.contract import to_metadata
-from tfp_uq.runtime.exported import ExportedStudy
-from tfp_uq.runtime.session import open_session
-from tfp_uq.storage import write_json
-from tfp_uq.study.monitoring import drift_notice, reference_of
+from tfp_uq.workflows.monitor import drift_notice, reference_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnx = pytest.importorskip("onnx")

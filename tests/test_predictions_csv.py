@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfp_uq as uq
-from tfp_uq.data.columns import Columns
+from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.reading import read_predictions
 

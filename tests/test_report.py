@@ -9,12 +9,12 @@ from sklearn.metrics import roc_auc_score
 import tfp_uq as uq
 from tests.helpers import lesions, python, read_csv, simulated
 from tfp_uq.data.cases import columns_of
-from tfp_uq.data.sheets import Columns
+from tfp_uq.data.sheets.reading import Columns
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.reading import read_predictions
 from tfp_uq.report.background import Background
+from tfp_uq.report.opening import slider
 from tfp_uq.report.privacy import Shown
-from tfp_uq.report.slider import slider
 from tfp_uq.report.writing import compose
 
 HOSTILE = "<script>alert(1)</script>"

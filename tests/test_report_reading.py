@@ -14,7 +14,7 @@ from benchmarks.interval_coverage import POPULATIONS, line_coverage
 from tests.helpers import ROOT, simulated
 from tfp_uq.evaluation.resampling import calibration_line
 from tfp_uq.report.calibration import smooth_risk
-from tfp_uq.report.outcomes import apportioned, thousand
+from tfp_uq.report.opening import apportioned, thousand
 from tfp_uq.report.style import significant
 
 

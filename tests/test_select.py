@@ -4,9 +4,9 @@ import pytest
 import tfp_uq as uq
 from tests.helpers import FIXTURE_STUDY, read_csv, write_patients
 from tests.test_adapt import network, site
+from tfp_uq.data.selection import most_informative, random_sample
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.selection import most_informative, random_sample
-from tfp_uq.study.selecting import select
+from tfp_uq.workflows.select import select
 
 
 @pytest.fixture(scope="module")

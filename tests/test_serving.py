@@ -23,15 +23,16 @@ from tests.helpers import FIXTURE_STUDY, ROOT, lesions, python, save
 from tests.test_images import png_claiming
 from tests.test_inference import everything_random
 from tfp_uq.data import Preprocessing
-from tfp_uq.data.gate import accepted_sides
+from tfp_uq.exports import savedmodel as signatures
+from tfp_uq.exports.answering import SERVED_REASONS, Served, without_nan
+from tfp_uq.exports.answering import answer as answer_pixels
+from tfp_uq.exports.checking import sample_files
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.serving import exporting, signatures
-from tfp_uq.serving.answering import SERVED_REASONS, Served, without_nan
-from tfp_uq.serving.answering import answer as answer_pixels
-from tfp_uq.serving.checking import sample_files
-from tfp_uq.serving.decoding import read_encoded
-from tfp_uq.serving.screening import Fault, screened
+from tfp_uq.inputs.image.faults import Fault, screened
+from tfp_uq.inputs.image.gate import accepted_sides
+from tfp_uq.inputs.image.serving import read_encoded
+from tfp_uq.workflows import export as exporting
 
 IMAGES = lesions(12, side=29, seed=3)[0]
 

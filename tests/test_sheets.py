@@ -9,9 +9,9 @@ import pytest
 import tfp_uq as uq
 from tests.helpers import save
 from tfp_uq.data import load
-from tfp_uq.data.columns import Columns
-from tfp_uq.data.folders import open_sheet, read_folder
-from tfp_uq.data.label_checks import check_are_classes, label_warnings
+from tfp_uq.data.folders.reading import open_sheet, read_folder
+from tfp_uq.data.sheets.columns import Columns
+from tfp_uq.data.sheets.label_checks import check_are_classes, label_warnings
 from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.tasks import Roles
 

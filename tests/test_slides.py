@@ -18,8 +18,9 @@ from scipy import ndimage
 
 import tfp_uq as uq
 from tests.helpers import ROOT, changed, lesions, python, read_csv, save
-from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.inference.predictor import Predictor
+from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.io.storage import write_json
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
 from tfp_uq.policy.steps.units import Units
@@ -28,7 +29,6 @@ from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.regions import polygons
 from tfp_uq.slides.tiling import Grid, TileShape
 from tfp_uq.slides.tissue import find_tissue
-from tfp_uq.storage import write_json
 from tfp_uq.tasks import Roles
 
 STUDY = ROOT / "tests" / "fixtures" / "study-v2"

@@ -7,11 +7,11 @@ from scipy import optimize, special
 
 import tfp_uq as uq
 from tests.helpers import TINY, lesions, read_csv
-from tfp_uq.architectures import ARCHITECTURES, Architecture, Schedule
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.inference.prediction import knowing_it_may_be_plain
-from tfp_uq.posteriors import POSTERIORS, Posterior
-from tfp_uq.storage import staged
+from tfp_uq.io.storage import staged
+from tfp_uq.models.posteriors import POSTERIORS, Posterior
+from tfp_uq.models.registry import ARCHITECTURES, Architecture, Schedule
 from tfp_uq.tasks import task_for
 from tfp_uq.training import loop
 from tfp_uq.training.building import build
@@ -51,7 +51,7 @@ def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
     def disk_full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("tfp_uq.training.workflow.make_study", disk_full)
+    monkeypatch.setattr("tfp_uq.workflows.train.make_study", disk_full)
     settings = {"model": "bayesian-cnn", "epochs": 1, "folds": 1, "options": TINY}
     with pytest.raises(OSError, match="No space"):
         uq.train(SPLIT, tmp_path, **settings)
@@ -194,7 +194,7 @@ def test_a_model_and_a_posterior_are_each_one_entry(tmp_path, monkeypatch):
 
 
 def test_compare_uses_the_same_patient_folds_and_resumes(patients_folder, tmp_path, cli, monkeypatch, real_figures):
-    from tfp_uq.training import comparison
+    from tfp_uq.workflows import compare as comparison
 
     for split in cross_validation_splits(uq.data.load(patients_folder), 3, 0):
         assert len(set(split.train.patients)) + len(set(split.test.patients)) == 40

@@ -20,31 +20,31 @@ import pandas as pd
 from tfp_uq import evaluation
 from tfp_uq.data.cases import Cases, Split, columns_of, counts_of
 from tfp_uq.data.feeds import Feed, is_feed
-from tfp_uq.data.unseen import kept_apart
+from tfp_uq.data.overlap import kept_apart
 from tfp_uq.errors import Diverged, InputError
 from tfp_uq.inference.inputs import as_model_input
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.probes import gallery_maps, posterior_summaries, shifted_predictions
 from tfp_uq.inference.sampler import DEFAULT_DRAWS
+from tfp_uq.io.storage import PathLike
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.base import weighted_kl
 from tfp_uq.layers.randomness import find_layers
 from tfp_uq.policy import Policy
 from tfp_uq.policy.goals import TARGETS, goals_from
 from tfp_uq.predictions import Predictions
-from tfp_uq.provenance import general_facts, versions
 from tfp_uq.report import Report
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, compose, subgroup_columns
-from tfp_uq.storage import PathLike
 from tfp_uq.structure.ending import fit_for
-from tfp_uq.study.making import make_study
-from tfp_uq.study.planning import check_plan
+from tfp_uq.study.describing import general_facts, versions
 from tfp_uq.study.record import ModelAccount
-from tfp_uq.study.reporting import report_test_part
 from tfp_uq.tasks import Task, task_for
+from tfp_uq.workflows.making import make_study
+from tfp_uq.workflows.planning import check_plan
+from tfp_uq.workflows.report import report_test_part
 
 __all__ = ["PosteriorTrace", "UncertaintyMetrics", "UncertaintyReport"]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_uq.io.storage import PathLike
+from tfp_uq.io.tables import write_table
 from tfp_uq.predictions import IMAGES, Predictions, unit_column
-from tfp_uq.storage import PathLike
-from tfp_uq.tables import write_table
 from tfp_uq.tasks import Roles, Task, task_for
 
 REASONS = (

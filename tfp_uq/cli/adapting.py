@@ -46,8 +46,8 @@ def declare_commands(declare: Declare) -> None:
 def select(given: Given) -> int:
     from tfp_uq.data.marks import MARK, RANDOM
     from tfp_uq.data.unlabelled import Unlabelled
-    from tfp_uq.progress import log
-    from tfp_uq.study import selecting
+    from tfp_uq.io.progress import log
+    from tfp_uq.workflows import select as selecting
 
     selecting.check_request(given["count"], given.get("random_share", 0))
     study, paths = opened_study(given), given.pop("images")
@@ -75,11 +75,11 @@ def select(given: Given) -> int:
 
 def adapt(given: Given) -> None:
     from tfp_uq.cli.checking import goals_of
-    from tfp_uq.progress import log
+    from tfp_uq.io.progress import log
     from tfp_uq.report.writing import subgroup_columns
-    from tfp_uq.study.local_split import check_outside
-    from tfp_uq.study.planning import check_columns
-    from tfp_uq.study.saving import check_destination
+    from tfp_uq.workflows.adapt.local_split import check_outside
+    from tfp_uq.workflows.planning import check_columns
+    from tfp_uq.workflows.saving import check_destination
 
     study, out = opened_study(given), Path(given.pop("out"))
     check_outside(study, out)
@@ -91,7 +91,7 @@ def adapt(given: Given) -> None:
     check_columns(cases, goals)
     subgroup_columns([*cases.table, "part"], given.get("subgroups", ()))
     start_tensorflow()
-    from tfp_uq.study import adapting
+    from tfp_uq.workflows import adapt as adapting
 
     adapting.adapt(study, cases, out, **given)
     announce_study(uq.Study.load(out))

@@ -11,7 +11,7 @@ def declare_commands(declare: Declare) -> None:
 
 
 def cache(given: Given) -> None:
-    from tfp_uq.feature_cache import cache_file, clear, most_bytes
+    from tfp_uq.inference.feature_cache import cache_file, clear, most_bytes
 
     if (path := cache_file()) is None:
         print("The feature cache is off, as TFP_UQ_CACHE says.")

@@ -9,19 +9,19 @@ import dataclasses
 import zipfile
 from pathlib import Path
 
-from tfp_uq import backbone_names
 from tfp_uq.cli.options import Given
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.data.names import class_index
 from tfp_uq.errors import InputError
+from tfp_uq.models import registry as backbone_names
 from tfp_uq.policy.goals import Goals
 from tfp_uq.report.comparison import check_comparison
 from tfp_uq.report.writing import subgroup_columns
-from tfp_uq.study.planning import check_plan
-from tfp_uq.study.saving import check_destination
 from tfp_uq.training.cross_fitting import check_fold, choose_folds
 from tfp_uq.training.recipes import Recipe, best_model, check_options
+from tfp_uq.workflows.planning import check_plan
+from tfp_uq.workflows.saving import check_destination
 
 
 def goals_of(given: Given, earlier: Goals | None = None) -> Goals:

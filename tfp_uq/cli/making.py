@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import tfp_uq as uq
-from tfp_uq.architectures import ARCHITECTURES
 from tfp_uq.cli import options
 from tfp_uq.cli.options import DATA, Declare, Given, take
 from tfp_uq.cli.startup import start_tensorflow
 from tfp_uq.cli.warning import warn_once
 from tfp_uq.errors import InputError
-from tfp_uq.posteriors import needing_no_training
-from tfp_uq.scales import PIXELS
+from tfp_uq.models.posteriors import needing_no_training
+from tfp_uq.models.registry import ARCHITECTURES
+from tfp_uq.models.scales import PIXELS
 
 _MODELS = (
     f"{', '.join(ARCHITECTURES)}, resnet18, resnet50, dinov2-small, vgg16, another KerasHub preset or "
@@ -94,8 +94,8 @@ def declare_commands(declare: Declare) -> None:
 
 
 def demo(given: Given) -> None:
-    from tfp_uq.data.digits import write_digits
-    from tfp_uq.study.saving import check_destination
+    from tfp_uq.workflows.demo import write_digits
+    from tfp_uq.workflows.saving import check_destination
 
     folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in itertools.count(1))
     out = Path(given.pop("out", None) or next(path for path in folders if not (path / "study.json").exists()))
@@ -139,8 +139,8 @@ def compare(given: Given) -> None:
 
 def calibrate(given: Given) -> None:
     from tfp_uq.cli.checking import check_calibrated, check_model_file, goals_of
-    from tfp_uq.data.unseen import check_no_overlap, check_unseen
-    from tfp_uq.progress import log
+    from tfp_uq.data.overlap import check_no_overlap, check_unseen
+    from tfp_uq.io.progress import log
     from tfp_uq.training.recipes import Recipe
 
     check_model_file(given["model"])
@@ -201,9 +201,9 @@ def _checked_cases(given: Given, *, is_study: bool = True) -> Any:
     from tfp_uq.cli.checking import goals_of
     from tfp_uq.data.cases import check_classes
     from tfp_uq.data.units import with_units
-    from tfp_uq.progress import log
-    from tfp_uq.study.planning import check_columns
-    from tfp_uq.study.saving import check_destination
+    from tfp_uq.io.progress import log
+    from tfp_uq.workflows.planning import check_columns
+    from tfp_uq.workflows.saving import check_destination
 
     goals = goals_of(given)
     if is_study:

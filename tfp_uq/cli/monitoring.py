@@ -26,7 +26,7 @@ def declare_commands(declare: Declare) -> None:
 
 
 def monitor(given: Given) -> None:
-    from tfp_uq.study import monitoring
+    from tfp_uq.workflows import monitor as monitoring
 
     study, as_json = opened_study(given), given.pop("json", False)
     result = monitoring.monitor(study, **given)

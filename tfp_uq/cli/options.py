@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.posteriors import POSTERIORS
+from tfp_uq.models.posteriors import POSTERIORS
 
 Given = dict[str, Any]
 Declare = Callable[[Callable[[Given], int | None], str], argparse.ArgumentParser]  # from its function and summary

@@ -56,7 +56,7 @@ def add_images(parser: argparse.ArgumentParser, out: str, what: str) -> None:
 
 
 def predict(given: Given) -> int:
-    from tfp_uq.study.batch import Request, check_request, predict_to_files
+    from tfp_uq.workflows.predict import Request, check_request, predict_to_files
 
     study, files = study_and_images(given, may_be_onnx=True)
     paths: Given = {name: Path(path) for name, path in take(given, ("out", "images_out", "worklist")).items()}
@@ -69,7 +69,7 @@ def predict(given: Given) -> int:
 
 
 def explain(given: Given) -> int:
-    from tfp_uq.study.explaining import write_explanations
+    from tfp_uq.workflows.explain import write_explanations
 
     study, files = study_and_images(given)
     print(write_explanations(study, files, Path(given["out"]), **take(given, ("limit", "layer"))))
@@ -77,7 +77,7 @@ def explain(given: Given) -> int:
 
 
 def export(given: Given) -> None:
-    from tfp_uq.serving.destination import check_export_request
+    from tfp_uq.exports.destination import check_export_request
 
     study, kind = opened_study(given), given.get("format", "savedmodel")
     check_export_request(Path(given["out"]), kind)
@@ -87,7 +87,7 @@ def export(given: Given) -> None:
 
 def opened_study(given: Given, *, may_be_onnx: bool = False) -> Any:
     """With the options that change how it reads and predicts, for this run alone."""
-    from tfp_uq.runtime.exported import ExportedStudy
+    from tfp_uq.exports.runtime import ExportedStudy
 
     path = Path(given.pop("study"))
     is_onnx = path.suffix.lower() == ".onnx" and not path.is_dir()
@@ -104,7 +104,7 @@ def opened_study(given: Given, *, may_be_onnx: bool = False) -> Any:
 
 def study_and_images(given: Given, *, may_be_onnx: bool = False) -> tuple[Any, Any]:
     from tfp_uq.data.unlabelled import Unlabelled
-    from tfp_uq.progress import log
+    from tfp_uq.io.progress import log
 
     study = opened_study(given, may_be_onnx=may_be_onnx)
     files = Unlabelled(given["images"], study.class_names, given.get("shard", (1, 1)), **take(given, SHEET))
@@ -118,7 +118,7 @@ def study_and_images(given: Given, *, may_be_onnx: bool = False) -> tuple[Any, A
 
 
 def list_unreadable(files: Any) -> int:
-    from tfp_uq.progress import log
+    from tfp_uq.io.progress import log
 
     for row, reason in sorted(files.unreadable.items()):
         log.info(f"Given no diagnosis: {files.table.file[row]} {reason}.")

@@ -30,7 +30,7 @@ def declare_commands(declare: Declare) -> None:
 
 
 def report(given: Given) -> None:
-    from tfp_uq.progress import log
+    from tfp_uq.io.progress import log
 
     out = given.pop("out")
     if (given["study"] is None) == ("predictions" not in given):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.catalogue import Catalogue
 from tfp_uq.data.feeds import Feed
+from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.data.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.errors import InputError, listing
-from tfp_uq.tables import as_text, key
+from tfp_uq.io.tables import as_text, key
 
 _MOST_FED_BYTES = 4 << 30  # where a feed's length is not known beforehand
 _KEY_PAIRS = [

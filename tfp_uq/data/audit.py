@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.catalogue import Catalogue
 from tfp_uq.data.copies import sketch
-from tfp_uq.data.label_checks import label_warnings
+from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.data.names import PARTS
-from tfp_uq.data.pixels import ImageSource
-from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.data.sheets.label_checks import label_warnings
+from tfp_uq.data.source import ImageSource
 from tfp_uq.data.splitting import without_leaks
 from tfp_uq.errors import listing
-from tfp_uq.progress import bar
+from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.io.progress import bar
 
 BY_IMAGE = (
     "No patients are known, so the split is by image. If a patient has several images, results will look "

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfp_uq.data.augmentation import augment
+from tfp_uq.inputs.image.augmentation import augment
 
 
 def make_batches(

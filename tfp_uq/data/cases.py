@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.audit import Audit
-from tfp_uq.data.augmentation import check_augmentation
 from tfp_uq.data.codings import coding_of
 from tfp_uq.data.copies import near_copies
 from tfp_uq.data.names import PARTS
-from tfp_uq.data.pixels import ImageSource
-from tfp_uq.data.preprocessing import Preprocessing, with_source_sizes
+from tfp_uq.data.source import ImageSource
 from tfp_uq.data.splitting import SHARES, assign_parts
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.image.augmentation import check_augmentation
+from tfp_uq.inputs.image.preprocessing import Preprocessing, with_source_sizes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.tables import key
+from tfp_uq.io.tables import key
 
 MOST_IMAGES = 1_000_000  # where the length is not known beforehand
 _GATHERED = 64

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data import columns
 from tfp_uq.data.codings import NO_FINDING, SEPARATOR, UNSURE, LabelNames, SeveralLabels
 from tfp_uq.data.marks import MARK
 from tfp_uq.data.names import class_order, same_form, unify
+from tfp_uq.data.sheets import columns
 from tfp_uq.errors import InputError, did_you_mean, listing
 
 _SEPARATORS = re.compile(r"[|;\uff1b]")

@@ -13,23 +13,23 @@ import pandas as pd
 
 from tfp_uq.data.arrays import as_images, catalogue_arrays, is_one_hot, read_feed, read_npz
 from tfp_uq.data.audit import Inspection, inspect, summarise
-from tfp_uq.data.augmentation import check_augmentation
 from tfp_uq.data.cases import Cases
-from tfp_uq.data.catalogue import Catalogue, read_names
 from tfp_uq.data.codings import coding_of
-from tfp_uq.data.columns import Columns
 from tfp_uq.data.copies import SIDE, near_copies
 from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.findings import Findings
-from tfp_uq.data.folders import check_unread_sheets, open_sheet, read_folder
-from tfp_uq.data.label_checks import check_are_classes
+from tfp_uq.data.folders.catalogue import Catalogue, read_names
+from tfp_uq.data.folders.reading import check_unread_sheets, open_sheet, read_folder
 from tfp_uq.data.marks import count_unlabelled, sample_fault
 from tfp_uq.data.names import class_order, same_form, unify
-from tfp_uq.data.pixels import ImageSource
-from tfp_uq.data.preprocessing import Intensity, Preprocessing, Size
-from tfp_uq.data.sheets import join_sheet, listed_files, read_sheet
+from tfp_uq.data.sheets.columns import Columns
+from tfp_uq.data.sheets.label_checks import check_are_classes
+from tfp_uq.data.sheets.reading import join_sheet, listed_files, read_sheet
+from tfp_uq.data.source import ImageSource
 from tfp_uq.data.splitting import components
 from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.inputs.image.augmentation import check_augmentation
+from tfp_uq.inputs.image.preprocessing import Intensity, Preprocessing, Size
 
 _SIDES = (8, 224)  # bounds on the size chosen when none is given
 

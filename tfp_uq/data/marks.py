@@ -12,7 +12,7 @@ import pandas as pd
 
 from tfp_uq.data.names import same_form
 from tfp_uq.errors import InputError, listing
-from tfp_uq.tables import key
+from tfp_uq.io.tables import key
 
 if TYPE_CHECKING:
     from tfp_uq.data.audit import Audit

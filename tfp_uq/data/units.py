@@ -11,11 +11,11 @@ import pandas as pd
 
 from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.data.cases import Cases, Split
-from tfp_uq.data.columns import PATIENT_NAMES, UNITS_AS_PATIENTS, unless_missing
 from tfp_uq.data.marks import MARK
 from tfp_uq.data.names import same_form
+from tfp_uq.data.sheets.columns import PATIENT_NAMES, UNITS_AS_PATIENTS, unless_missing
 from tfp_uq.errors import InputError, listing
-from tfp_uq.tables import as_text, find_column, key
+from tfp_uq.io.tables import as_text, find_column, key
 
 SLIDE_NAMES = ("slide", "slideid", "slidename")
 _OUR_COLUMNS = {"file", "label", "patient", "part", "digest", "copygroup", "heldoutby", "images", "x", "y", "tileside"}

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.arrays import read_npz
-from tfp_uq.data.catalogue import Catalogue, find_images, read_names
 from tfp_uq.data.codings import coding_of
-from tfp_uq.data.columns import Columns
 from tfp_uq.data.findings import Findings
-from tfp_uq.data.folders import Sheet, open_sheet, read_folder
-from tfp_uq.data.layouts import read_layout
+from tfp_uq.data.folders.catalogue import Catalogue, find_images, read_names
+from tfp_uq.data.folders.layouts import read_layout
+from tfp_uq.data.folders.reading import Sheet, open_sheet, read_folder
 from tfp_uq.data.names import same_form, unify
-from tfp_uq.data.pixels import ImageSource
-from tfp_uq.data.preprocessing import Preprocessing, preprocess
-from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.data.sheets.columns import Columns
+from tfp_uq.data.source import ImageSource
 from tfp_uq.errors import InputError, did_you_mean, listing
-from tfp_uq.storage import PathLike
+from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
+from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.io.storage import PathLike
 
 
 def share_of(shard: tuple[int, int]) -> slice:

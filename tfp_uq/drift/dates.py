@@ -12,7 +12,7 @@ import pandas as pd
 
 from tfp_uq.data.names import whole_number
 from tfp_uq.errors import InputError
-from tfp_uq.tables import MISSING, as_text
+from tfp_uq.io.tables import MISSING, as_text
 
 _FORMATS = {"day-first": "%d %m {}", "month-first": "%m %d {}", "year-first": "{} %m %d"}
 _OPEN_TO_DOUBT = re.compile(r"(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d{4}|\d\d?)\.?(?:[ ,T].*)?")

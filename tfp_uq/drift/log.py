@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.columns import (
+from tfp_uq.data.names import same_form, unify, whole_number
+from tfp_uq.data.sheets.columns import (
     FILE_NAMES,
     PATIENT_NAMES,
     Columns,
@@ -19,13 +20,12 @@ from tfp_uq.data.columns import (
     unit_column,
     unless_missing,
 )
-from tfp_uq.data.names import same_form, unify, whole_number
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.tables import find_column, key, notes_of, read_table
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import numbers_in, refuse
-from tfp_uq.predictions_csv.probability_columns import is_probability_heading, probability_columns
-from tfp_uq.tables import find_column, key, notes_of, read_table
+from tfp_uq.predictions_csv.probabilities import is_probability_heading, probability_columns
 from tfp_uq.tasks import Task, task_for
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".xlsx", ".xlsm", ".xls", ".ods")

@@ -12,7 +12,7 @@ import numpy as np
 from tfp_uq.drift.cause import OF_IMAGES, OF_MIX, UNCLEAR, likely_cause
 from tfp_uq.drift.comparing import Comparison, p_value_of
 from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample, Samples
-from tfp_uq.storage import plain
+from tfp_uq.io.storage import plain
 
 _CAUSES = {
     OF_IMAGES: "The images themselves seem to have changed: another mix of the same classes does not explain it.",

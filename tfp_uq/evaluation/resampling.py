@@ -18,9 +18,9 @@ from tfp_uq.evaluation.measures import TAIL, Limits, Mean, Measure, Sample, Unit
 from tfp_uq.evaluation.scoring import Scorer, metrics
 from tfp_uq.evaluation.selective import aurc
 from tfp_uq.evaluation.table import METRICS, by_doubt
+from tfp_uq.io.progress import bar
+from tfp_uq.io.tables import as_text
 from tfp_uq.predictions import Predictions, patient_numbers
-from tfp_uq.progress import bar
-from tfp_uq.tables import as_text
 
 RESAMPLES = 1000
 _CELLS_AT_ONCE = 2**19  # cases times resamples

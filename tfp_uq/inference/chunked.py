@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tfp_uq.data.preprocessing import Preprocessing
 from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.errors import InputError
 from tfp_uq.inference.inputs import chunk_length, in_chunks, prefetched
+from tfp_uq.inputs.image.preprocessing import Preprocessing
 from tfp_uq.predictions import Predictions
 
 

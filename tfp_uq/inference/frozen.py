@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.cases import Cases, source_of
-from tfp_uq.familiarity import pixel_statistics
-from tfp_uq.feature_cache import FeatureCache
+from tfp_uq.inference.feature_cache import FeatureCache
 from tfp_uq.inference.inputs import chunk_length, read_ahead
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.progress import bar
-from tfp_uq.storage import staged
+from tfp_uq.inputs.image.statistics import pixel_statistics
+from tfp_uq.io.progress import bar
+from tfp_uq.io.storage import staged
 
 
 class FrozenFeatures:

@@ -11,12 +11,12 @@ import keras
 import numpy as np
 
 from tfp_uq.data.cases import Cases
-from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError
 from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.inputs import as_model_input
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Branch, Sampler, sampler_for
+from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.layers.logits import two_or_more_classes
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.ending import fit_for

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from tfp_uq.data.cases import Cases, chunks_of
-from tfp_uq.data.resizing import resize
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.image.resizing import resize
 
 if TYPE_CHECKING:
     import keras

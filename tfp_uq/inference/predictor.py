@@ -13,16 +13,17 @@ import numpy as np
 from tfp_uq.data.cases import Cases, as_seen_by, columns_of
 from tfp_uq.data.codings import coding_of
 from tfp_uq.data.feeds import Feed, is_feed
-from tfp_uq.data.gate import check_finite, check_pixels
-from tfp_uq.data.preprocessing import Preprocessing
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.familiarity import Familiarity, pixel_statistics
 from tfp_uq.inference.chunked import ChunkPredictor, NoImages, with_table
+from tfp_uq.inference.familiarity import Familiarity
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.inputs import as_model_input, in_chunks, input_shape_of, read_ahead
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Sampler, sampler_for
+from tfp_uq.inputs.image.gate import check_finite, check_pixels
+from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.inputs.image.statistics import pixel_statistics
+from tfp_uq.io.progress import bar
 from tfp_uq.predictions import Predictions, sample_rows
-from tfp_uq.progress import bar
 
 _FAMILIARITY_SAMPLE = 4000
 

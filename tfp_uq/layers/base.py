@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfp_uq.keras_private import outermost_caller, receives_training_flag, send_training_flag
+from tfp_uq.layers.keras_private import outermost_caller, receives_training_flag, send_training_flag
 from tfp_uq.layers.posterior import GaussianPosterior
 from tfp_uq.layers.priors import Prior, as_prior
 from tfp_uq.layers.randomness import Tensor, find_layers

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfp_uq.keras_private import logits_behind
+from tfp_uq.layers.keras_private import logits_behind
 from tfp_uq.layers.randomness import Tensor
 
 _LEAST_PROBABILITY = 1e-30

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import keras
 from keras import ops
 
-from tfp_uq.keras_private import layers_within
+from tfp_uq.layers.keras_private import layers_within
 
 Tensor = Any
 LayerType = TypeVar("LayerType")

@@ -13,10 +13,10 @@ import numpy as np
 from keras import ops
 
 from tfp_uq.errors import InputError, InputWarning, listing
-from tfp_uq.keras_private import as_functional, layers_within, safe_mode
+from tfp_uq.io.storage import PathLike
+from tfp_uq.layers.keras_private import as_functional, layers_within, safe_mode
 from tfp_uq.layers.randomness import Tensor
-from tfp_uq.scales import scale_named
-from tfp_uq.storage import PathLike
+from tfp_uq.models.scales import scale_named
 from tfp_uq.structure.ending import units_of, with_logits
 from tfp_uq.structure.steps import shape_taken
 

@@ -12,16 +12,15 @@ import numpy as np
 from keras import ops
 
 from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.keras_private import as_functional
 from tfp_uq.layers import Convolution2DReparameterization, DenseFlipout, MonteCarloDropout
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.base import posteriors_of
 from tfp_uq.layers.ensemble import FoldChoice, MemberChoice
+from tfp_uq.layers.keras_private import as_functional
 from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.models.parts import posterior_options
-from tfp_uq.structure.copying import copied
 from tfp_uq.structure.ending import ending_in_logits, ending_of, only_passing_on, with_logits
-from tfp_uq.structure.rebuilding import rebuilt
+from tfp_uq.structure.rebuilding import copied, rebuilt
 from tfp_uq.structure.steps import Steps
 
 _DENSE_SETTINGS = ("name", "dtype", "units", "activation", "use_bias")

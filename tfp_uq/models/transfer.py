@@ -8,11 +8,11 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.priors import as_prior
 from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.models.backbones import load_backbone
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
-from tfp_uq.storage import PathLike
 
 
 def pretrained(

@@ -10,11 +10,11 @@ import numpy as np
 
 from tfp_uq.data.units import column_named, forms_of
 from tfp_uq.errors import InputError
+from tfp_uq.io.tables import as_text
 from tfp_uq.policy.bounds import lowest_in_reach
 from tfp_uq.policy.certifier import Bound, Evidence
 from tfp_uq.policy.choosing import Walk, certified, walks
 from tfp_uq.policy.goals import Goals
-from tfp_uq.tables import as_text
 
 MOST_GROUPS = 60
 _FEWEST_TO_FORESEE = 30  # validation cases; a group with fewer borrows everyone's

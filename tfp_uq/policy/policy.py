@@ -13,6 +13,8 @@ import numpy as np
 from tfp_uq.decisions import WEIGHTED, Decisions
 from tfp_uq.errors import InputError, InputWarning, listing
 from tfp_uq.formulas import Array
+from tfp_uq.io.progress import log
+from tfp_uq.io.storage import plain
 from tfp_uq.policy.certifier import Bound
 from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.policy.groups import Group
@@ -28,8 +30,6 @@ from tfp_uq.policy.steps.unfamiliar import Unfamiliar
 from tfp_uq.policy.steps.units import Units
 from tfp_uq.policy.wording import describe, unknown_roles
 from tfp_uq.predictions import Predictions
-from tfp_uq.progress import log
-from tfp_uq.storage import plain
 from tfp_uq.tasks import Roles, task_for
 
 AnyStep = TypeVar("AnyStep", bound=Step)

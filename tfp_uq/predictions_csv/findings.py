@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.codings import SEPARATOR, LabelNames
-from tfp_uq.data.columns import Columns, named_label_columns
 from tfp_uq.data.findings import Findings
 from tfp_uq.data.names import same_form
+from tfp_uq.data.sheets.columns import Columns, named_label_columns
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import sums_to_one
 from tfp_uq.predictions_csv.cells import as_numbers, numbers_in, refuse
-from tfp_uq.tables import key
 
 _OF_FINDING = re.compile(r"(?:probability|proba|prob|p)[_ ](.+)", re.IGNORECASE | re.DOTALL)
 _OUR_OWN = {"indoubt", "ruledout"}

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.codings import NO_FINDING
-from tfp_uq.data.columns import (
+from tfp_uq.data.marks import is_only_referred
+from tfp_uq.data.names import same_form, unify, whole_number
+from tfp_uq.data.sheets.columns import (
     FILE_NAMES,
     PATIENT_NAMES,
     Columns,
@@ -18,19 +20,16 @@ from tfp_uq.data.columns import (
     unit_column,
     unit_note,
 )
-from tfp_uq.data.marks import is_only_referred
-from tfp_uq.data.names import same_form, unify, whole_number
 from tfp_uq.decisions import REASONS, SET_SEPARATOR, Decisions, Roles
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.storage import PathLike
+from tfp_uq.io.tables import MISSING, find_column, key, notes_of, read_table
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv import truth
 from tfp_uq.predictions_csv.cells import as_classes, classes_in, numbers_in, refuse
 from tfp_uq.predictions_csv.findings import holds_findings, read_findings
-from tfp_uq.predictions_csv.probabilities import read_probabilities
-from tfp_uq.predictions_csv.probability_columns import is_probability_heading, probability_columns
-from tfp_uq.storage import PathLike
-from tfp_uq.tables import MISSING, find_column, key, notes_of, read_table
+from tfp_uq.predictions_csv.probabilities import is_probability_heading, probability_columns, read_probabilities
 
 _SCORES = ("aleatoric", "epistemic", "unfamiliarity", "uncertainty")
 _DECIDED = ("prediction", "refer", "refer_reason", "unfamiliar", "prediction_set", "in_doubt", "ruled_out")

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data import columns
-from tfp_uq.data.columns import LABEL_NAMES, TRUTH_NAMES
+from tfp_uq.data.sheets import columns
+from tfp_uq.data.sheets.columns import LABEL_NAMES, TRUTH_NAMES
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.tables import key
 from tfp_uq.predictions_csv.cells import as_classes
-from tfp_uq.tables import key
 
 HEADINGS = LABEL_NAMES | TRUTH_NAMES | {"y"}
 

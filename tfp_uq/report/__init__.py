@@ -1,6 +1,5 @@
 """The report: one HTML page, its figures, `metrics.json` and `predictions.csv`. Imports no TensorFlow."""
 
-from tfp_uq.report.from_csv import report_csv
-from tfp_uq.report.writing import Report, write_report
+import lazy_loader
 
-__all__ = ["Report", "report_csv", "write_report"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -16,13 +16,13 @@ from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation import METRICS
+from tfp_uq.io.tables import write_table
 from tfp_uq.predictions import concatenated, unit_column
 from tfp_uq.report import labels, page
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
 from tfp_uq.report.image_figures import show
 from tfp_uq.report.page import Table, interval, number
 from tfp_uq.report.style import RenderedFigure, as_percent, panels, short, styled, thinned
-from tfp_uq.tables import write_table
 
 TITLE = "Model comparison"
 TABLE = "comparison.csv"

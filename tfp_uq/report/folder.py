@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.storage import staged
 from tfp_uq.report import page
-from tfp_uq.storage import staged
 
 PAGE = "index.html"
 _MARK = b'<meta name="generator" content="tfp-uq'

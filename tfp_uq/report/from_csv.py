@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfp_uq.data.columns import Columns
+from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.splitting import stratified_parts
 from tfp_uq.data.units import column_named, forms_of
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.progress import log
+from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.units import Units
 from tfp_uq.predictions import Predictions, count_patients, patient_numbers
 from tfp_uq.predictions_csv.reading import read_predictions
-from tfp_uq.progress import log
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose
-from tfp_uq.storage import PathLike
 
 _CHOICES_AND_BOUND = (0.4, 0.6)
 _ROLES = {"positive_class", "healthy_class", "ordered", "grades", "tolerance", "refer_from", "per"}

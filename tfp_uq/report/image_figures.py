@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from tfp_uq.data.resizing import resize
 from tfp_uq.decisions import Decisions
+from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.predictions import sample_rows
 from tfp_uq.report.background import Background
 from tfp_uq.report.referral_figures import normalised

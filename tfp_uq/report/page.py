@@ -13,8 +13,8 @@ import numpy as np
 
 from tfp_uq import __version__
 from tfp_uq.evaluation import METRICS
+from tfp_uq.io.storage import plain
 from tfp_uq.report.style import RenderedFigure
-from tfp_uq.storage import plain
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfp_uq.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True

@@ -16,8 +16,8 @@ from tfp_uq.predictions import Predictions
 from tfp_uq.report import calibration, image_figures, labels, model_figures, performance_figures, referral_figures
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
+from tfp_uq.report.opening import slider
 from tfp_uq.report.page import Block, Sections, Table, interval, number
-from tfp_uq.report.slider import slider
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import significant
 from tfp_uq.tasks import Labels, Task

@@ -15,9 +15,9 @@ from PIL import Image
 
 from tfp_uq import __version__
 from tfp_uq.decisions import SET_SEPARATOR
+from tfp_uq.io.storage import staged
 from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder
-from tfp_uq.storage import staged
 from tfp_uq.tasks import Task
 
 Pictures = Callable[[list[Any]], Sequence[np.ndarray | None] | None]  # from some of a table's row labels

@@ -12,6 +12,8 @@ import pandas as pd
 from tfp_uq import __version__, evaluation
 from tfp_uq.data.units import column_named, unit_numbers
 from tfp_uq.decisions import Decisions
+from tfp_uq.io.storage import PathLike, write_json
+from tfp_uq.io.tables import find_column
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import prepared
 from tfp_uq.policy.steps.units import check_labels, shown_images
@@ -21,13 +23,11 @@ from tfp_uq.report import page, paper, summary
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
 from tfp_uq.report.folder import PAGE, check_folder, withdraw_page, writing_page
-from tfp_uq.report.outcomes import thousand
+from tfp_uq.report.opening import thousand
 from tfp_uq.report.privacy import Shown, as_shown
 from tfp_uq.report.sections import sections
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import styled
-from tfp_uq.storage import PathLike, write_json
-from tfp_uq.tables import find_column
 from tfp_uq.tasks import Roles
 
 FILES = ("metrics.json", "predictions.csv")

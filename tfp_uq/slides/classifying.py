@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.decisions import SET_SEPARATOR
+from tfp_uq.io.tables import write_table
 from tfp_uq.policy.steps.context import TooSparse
 from tfp_uq.predictions import Predictions, sample_rows
 from tfp_uq.report.worklist import most_urgent
@@ -24,7 +25,6 @@ from tfp_uq.slides.regions import write_regions
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.tissue import find_tissue, thumbnail_of
 from tfp_uq.slides.verdicts import CLEAR, TO_REVIEW, TUMOUR, is_called_diseased, verdict_masks
-from tfp_uq.tables import write_table
 
 _DECIDED_AT_ONCE = 20_000
 _TESTED_FOR_DRIFT = 200

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.progress import log
+from tfp_uq.io.progress import log
+from tfp_uq.io.resuming import UNFINISHED
+from tfp_uq.io.storage import plain, staged
 from tfp_uq.report.folder import PAGE
 from tfp_uq.report.worklist import check_worklist_folder
-from tfp_uq.resuming import UNFINISHED
-from tfp_uq.storage import plain, staged
 
 SUMMARY = "slides.csv"
 TILES, REGIONS, OVERLAY = OUTPUTS = ("tiles.csv", "regions.geojson", "overlay.png")

@@ -10,12 +10,12 @@ from typing import Any
 from natsort import natsorted
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.progress import log
+from tfp_uq.io.progress import log
+from tfp_uq.io.storage import PathLike
 from tfp_uq.slides.scanners import ScannerSlide, is_from_a_scanner
 from tfp_uq.slides.slide import Slide, naming_the_cause
 from tfp_uq.slides.tiffs import TiffSlide
 from tfp_uq.slides.whole_images import WholeImage
-from tfp_uq.storage import PathLike
 
 # Not .dcm: each of a DICOM slide's many files opens all of it.
 _SCANNERS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs")

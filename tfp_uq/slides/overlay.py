@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
+from tfp_uq.io.storage import staged
 from tfp_uq.report.style import short, styled
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.verdicts import Verdict
-from tfp_uq.storage import staged
 
 _SIDE, _NARROWEST, _HEADER, _FOOTER, _DPI = 1800, 1100, 60, 150, 150  # pixels
 _OPACITY = 0.4

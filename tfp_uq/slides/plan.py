@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.errors import InputError, InputWarning, listing
+from tfp_uq.inputs.image.raster import UnreadableImage
 from tfp_uq.policy import Policy
 from tfp_uq.slides.opening import open_slide
 from tfp_uq.slides.tiling import SAME_SCALE, Grid, TileShape
 
 if TYPE_CHECKING:
-    from tfp_uq.study import Study
+    from tfp_uq.workflows.study import Study
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfp_uq.data.preprocessing import Preprocessing, preprocess
-from tfp_uq.data.raster import Raster
+from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
+from tfp_uq.inputs.image.raster import Raster
+from tfp_uq.io.progress import bar, log
+from tfp_uq.io.storage import staged
 from tfp_uq.predictions import Predictions, concatenated
-from tfp_uq.progress import bar, log
 from tfp_uq.slides.tiling import Grid, TileShape
-from tfp_uq.storage import staged
 
 if TYPE_CHECKING:
-    from tfp_uq.study import Study
+    from tfp_uq.workflows.study import Study
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 _PIXELS_AT_ONCE = 512 * 50 * 50

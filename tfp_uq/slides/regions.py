@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from tfp_uq.io.storage import staged
 from tfp_uq.slides.verdicts import Verdict
-from tfp_uq.storage import staged
 
 Corner = tuple[int, int]  # column, row
 Ring = list[Corner]

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.data.unlabelled import share_of
 from tfp_uq.errors import InputWarning
-from tfp_uq.progress import log
-from tfp_uq.resuming import unfinished_work
+from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.io.progress import log
+from tfp_uq.io.resuming import unfinished_work
+from tfp_uq.io.tables import write_table
 from tfp_uq.slides.classifying import classify_slide
 from tfp_uq.slides.folder import SUMMARY, SlideFolder, plan_folders, withdraw_outdated
 from tfp_uq.slides.outcome import UNREADABLE, Outcome
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.summary import describe, drift_of, table_of_slides, warnings_of, write_slides_worklist
-from tfp_uq.tables import write_table
 
 
 def classify_slides(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.inputs.image.raster import UnreadableImage
 
 WHITE = 255  # what lies outside the scan, or is transparent, reads as empty glass
 # Programs that know no scale write a screen's or a printer's: 72 to 2,400 dots an inch are all above this.

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from tfp_uq.data.raster import UnreadableImage
 from tfp_uq.errors import listing
+from tfp_uq.inputs.image.raster import UnreadableImage
 from tfp_uq.policy.wording import caveat
 from tfp_uq.predictions import Predictions, concatenated
 from tfp_uq.report.page import Table
@@ -24,7 +24,7 @@ from tfp_uq.slides.overlay import share
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.verdicts import TO_REVIEW
-from tfp_uq.study.monitoring import drift_notice
+from tfp_uq.workflows.monitor import drift_notice
 
 Results = list[tuple[SlideFolder, Outcome]]
 

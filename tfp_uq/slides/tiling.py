@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfp_uq.data.raster import UnreadableImage
+from tfp_uq.inputs.image.raster import UnreadableImage
 from tfp_uq.slides.slide import Slide
 
 SAME_SCALE = 1.02  # scanners' levels miss a round scale by about this

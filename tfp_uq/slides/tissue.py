@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from tfp_uq.progress import bar
+from tfp_uq.io.progress import bar
 from tfp_uq.slides.slide import WHITE
 from tfp_uq.slides.tiling import Grid
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from tfp_uq.data.decoding import TRANSPOSED, decode
-from tfp_uq.data.preprocessing import Preprocessing, preprocess
-from tfp_uq.data.raster import Raster
+from tfp_uq.inputs.image.decoding import TRANSPOSED, decode
+from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
+from tfp_uq.inputs.image.raster import Raster
 from tfp_uq.slides.slide import Level, Slide, believable_mpp, on_glass
 
 MAX_MEGAPIXELS = 170  # Pillow holds four bytes a pixel, and refuses a TIFF of 179

@@ -16,9 +16,9 @@ from keras import ops
 from scipy import special
 
 from tfp_uq.errors import InputError
-from tfp_uq.keras_private import as_functional, without_activation
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.ensemble import MemberChoice
+from tfp_uq.layers.keras_private import as_functional, without_activation
 from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.layers.logits import ToLogits
 from tfp_uq.layers.randomness import Tensor

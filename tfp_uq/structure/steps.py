@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from tfp_uq.errors import InputError
-from tfp_uq.keras_private import as_functional, calls_of
+from tfp_uq.layers.keras_private import as_functional, calls_of
 from tfp_uq.layers.randomness import Tensor
 
 Address = tuple[int, ...]  # a call's number in the outermost model, then in each nested one

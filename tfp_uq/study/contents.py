@@ -13,7 +13,7 @@ import pandas as pd
 
 from tfp_uq.data.names import PARTS
 from tfp_uq.errors import InputError
-from tfp_uq.familiarity import Familiarity
+from tfp_uq.inference.familiarity import Familiarity
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files

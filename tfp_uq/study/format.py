@@ -14,8 +14,8 @@ import filelock
 import numpy as np
 
 from tfp_uq.errors import InputError
+from tfp_uq.io.resuming import UNFINISHED
 from tfp_uq.predictions import Predictions
-from tfp_uq.resuming import UNFINISHED
 from tfp_uq.study.record import FORMAT_VERSION, Record
 
 RECORD, MODEL, ARRAYS, SPLIT, REPORT = "study.json", "model.keras", "arrays.npz", "split.csv", "report"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfp_uq import __version__
-from tfp_uq.data.preprocessing import Preprocessing, with_source_sizes
+from tfp_uq.inputs.image.preprocessing import Preprocessing, with_source_sizes
 from tfp_uq.policy import Policy
 from tfp_uq.policy.steps.units import Units
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tfp_uq import formulas
-from tfp_uq.curvature import softmax_curvature
 from tfp_uq.data.codings import OneClass
 from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
+from tfp_uq.io.threads import one_blas_thread
+from tfp_uq.models.laplace.curvature import softmax_curvature
 from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED, Risk
 from tfp_uq.tasks.roles import Roles
-from tfp_uq.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from tfp_uq.policy.goals import Goals

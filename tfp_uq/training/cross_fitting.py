@@ -10,8 +10,8 @@ from tfp_uq.data.splitting import linked_groups
 from tfp_uq.errors import InputError
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.reach import has_little_room
-from tfp_uq.study.planning import task_of
 from tfp_uq.training.recipes import Recipe, check_folds
+from tfp_uq.workflows.planning import task_of
 
 _USUAL = 5
 

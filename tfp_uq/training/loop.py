@@ -21,10 +21,10 @@ import tensorflow as tf
 from tfp_uq.callbacks import PosteriorTrace, UncertaintyMetrics
 from tfp_uq.data.batches import make_batches, steps_per_epoch
 from tfp_uq.errors import Diverged
+from tfp_uq.io.progress import bar, log
+from tfp_uq.io.storage import staged
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.randomness import find_layers
-from tfp_uq.progress import bar, log
-from tfp_uq.storage import staged
 from tfp_uq.tasks import Task
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.recipes import Recipe

@@ -14,10 +14,10 @@ from tfp_uq import models
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.folds import member_splits
 from tfp_uq.inference.frozen import FrozenFeatures
+from tfp_uq.io.progress import duration, log
 from tfp_uq.models.conversion import cross_fitted
 from tfp_uq.models.transfer import joined, pretrained_trunk
 from tfp_uq.predictions import sample_rows
-from tfp_uq.progress import duration, log
 from tfp_uq.study.record import ModelAccount
 from tfp_uq.tasks import Task, task_for
 from tfp_uq.training.building import build, defaults

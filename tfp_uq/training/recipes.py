@@ -9,10 +9,10 @@ import math
 import numbers
 from typing import Any
 
-from tfp_uq.architectures import ARCHITECTURES, COMMON_OPTIONS, Architecture, Schedule
 from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.models.posteriors import POSTERIORS, Posterior, posterior_named
+from tfp_uq.models.registry import ARCHITECTURES, COMMON_OPTIONS, Architecture, Schedule
 from tfp_uq.policy.goals import Goals
-from tfp_uq.posteriors import POSTERIORS, Posterior, posterior_named
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 _LEAST_STEPS, _MOST_EPOCHS = 600, 60

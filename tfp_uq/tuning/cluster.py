@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 from tfp_uq.errors import InputError
-from tfp_uq.progress import log
+from tfp_uq.io.progress import log
 from tfp_uq.tuning.keras_tuner_private import remote_oracle, serve_oracle
 from tfp_uq.tuning.oracle import Oracle
 

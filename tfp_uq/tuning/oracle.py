@@ -14,8 +14,8 @@ from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from tfp_uq.evaluation import METRICS
-from tfp_uq.progress import log
-from tfp_uq.storage import write_json
+from tfp_uq.io.progress import log
+from tfp_uq.io.storage import write_json
 from tfp_uq.tuning.keras_tuner_private import OpenOracle
 
 DIRECTIONS = {name: "max" if METRICS[name].higher_is_better else "min" for name in ("nll", "accuracy", "auc", "augrc")}

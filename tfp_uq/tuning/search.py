@@ -21,18 +21,18 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.progress import log
-from tfp_uq.resuming import unfinished_work
-from tfp_uq.storage import PathLike, plain
-from tfp_uq.study import Study
+from tfp_uq.io.progress import log
+from tfp_uq.io.resuming import unfinished_work
+from tfp_uq.io.storage import PathLike, plain
 from tfp_uq.training.devices import Devices, visible_devices
 from tfp_uq.training.loop import Progress, fit
 from tfp_uq.training.members import prepare
 from tfp_uq.training.recipes import check_search
-from tfp_uq.training.workflow import Plan, finish, make_plan
 from tfp_uq.tuning import cluster
 from tfp_uq.tuning.oracle import DIRECTIONS, KEPT, Oracle
 from tfp_uq.tuning.space import recipe_for
+from tfp_uq.workflows.study import Study
+from tfp_uq.workflows.train import Plan, finish, make_plan
 
 _DEFAULT_TRIALS = 20
 _IDENTITY = "search"  # a fixed hyperparameter, by which a worker knows that it has the chief's data and settings

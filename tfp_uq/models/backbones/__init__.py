@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tfp_uq.backbone_names import PRESETS, as_application, is_known, may_be_of_hub, no_such_model
+from tfp_uq.io.storage import PathLike
 from tfp_uq.models.backbones.applications import APPLICATIONS, from_applications
 from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
 from tfp_uq.models.backbones.hub import from_hub, hub_names
 from tfp_uq.models.parts import IMAGENET, Normalization
-from tfp_uq.storage import PathLike
+from tfp_uq.models.registry import PRESETS, as_application, is_known, may_be_of_hub, no_such_model
 
 __all__ = ["PRESETS", "Backbone", "BackboneUnavailable", "load_backbone"]
 

@@ -10,10 +10,10 @@ import h5py
 import keras
 import numpy as np
 
+from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable, first_line
 from tfp_uq.models.parts import IMAGENET
-from tfp_uq.storage import PathLike
 
 APPLICATIONS = {name.casefold(): build for name, build in vars(keras.applications).items() if name[0].isupper()}
 _SMALLEST_SIDES = {"InceptionV3": 75, "InceptionResNetV2": 75, "Xception": 71}

@@ -12,10 +12,10 @@ import scipy
 
 from tfp_uq.data.units import SLIDE_NAMES, forms_of
 from tfp_uq.errors import InputError
+from tfp_uq.io.tables import key
 from tfp_uq.policy.recalibration import are_unfamiliar, familiar_limit, fit_linear
 from tfp_uq.policy.step import Step
 from tfp_uq.predictions import Predictions
-from tfp_uq.tables import key
 from tfp_uq.tasks import Task
 
 if TYPE_CHECKING:

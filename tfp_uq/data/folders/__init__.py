@@ -1,0 +1,1 @@
+"""Finding files, and what their folders say."""

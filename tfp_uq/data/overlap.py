@@ -1,0 +1,99 @@
+"""Splitting cases that a trained model has never seen, and making sure that it has not."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, source_of, split_as
+from tfp_uq.data.marks import may_only_train
+from tfp_uq.data.names import PARTS, same_form
+from tfp_uq.data.splitting import linked_groups, stratified_parts, without_leaks
+from tfp_uq.errors import InputError, listing
+from tfp_uq.io.progress import log
+
+# Without the training images, a share of these shows what familiar images look like.
+_SHARES = {"train": 0.15, "validation": 0.2, "calibration": 0.4, "test": 0.25}
+
+
+def split_unseen(cases: Cases, trained_on: Cases | None, seed: int) -> tuple[Split, bool]:
+    """A split, and whether its first part is the model's training images rather than a reference sample."""
+    check_classes(cases)
+    parts = without_leaks(cases.table) if "part" in cases.table else np.full(len(cases), "", object)
+    knows_training = trained_on is not None or "train" in parts
+    if "train" in parts:
+        log.info("The data has a train part, so the model is taken to have seen it. Only the other parts judge it.")
+    parts[may_only_train(cases.table, linked_groups(cases.table))] = "train"
+    rest = parts != "train"
+    shares = {name: share for name, share in _SHARES.items() if name != "train" or not knows_training}
+    if {"validation", "test"} <= set(parts):  # the data set's own test part stays its test part
+        rest, shares = rest & (parts != "test"), {name: shares[name] for name in shares if name != "test"}
+    if rest.any():
+        groups = linked_groups(cases.table)[rest]
+        parts[rest] = np.array(list(shares), object)[
+            stratified_parts(cases.labels[rest], groups, [*shares.values()], seed)
+        ]
+    if empty := [part for part in PARTS[knows_training:] if part not in parts]:
+        raise InputError(
+            f"There are too few patients or images that the model has not seen: none is left for {empty[0]}."
+        )
+    split = split_as(cases, parts)
+    if trained_on is not None:
+        split = split._replace(train=dataclasses.replace(trained_on, table=trained_on.table.assign(part="train")))
+    return split, knows_training
+
+
+def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certifies: bool) -> None:
+    """A bound holds only on cases that the model never saw. That is checked, or else the user must state it."""
+    if is_stated or not certifies:
+        return
+    if trained_on is None:
+        raise InputError(
+            "A rule can be certified only on cases that the model never saw. Give its training images with "
+            "--trained-on, so that this is checked, or state with --unseen that it saw none of these images or "
+            "patients."
+        )
+    if (trained_on.patients is None) != (cases.patients is None):
+        raise InputError(
+            f"The patients of {'the training images' if trained_on.patients is None else 'these images'} are unknown, "
+            "so overlap of patients cannot be checked. Name them, or state with --unseen that there is none."
+        )
+
+
+def check_no_overlap(trained_on: Cases, *unseen: Cases) -> None:
+    seen_patients = set(map(same_form, trained_on.table.get("patient", ()))) - {""}
+    seen_images = set(trained_on.table.digest)
+    images = [file for part in unseen for file in part.table.file[part.table.digest.isin(seen_images)]]
+    patients = {
+        name for part in unseen for name in set(part.table.get("patient", ())) if same_form(name) in seen_patients
+    }
+    for what, shared in (("images", images), ("patients", patients)):
+        if shared:
+            raise InputError(
+                f"The data overlaps with what the model was trained on, in {len(shared):,} {what} "
+                f"({listing(sorted(shared))}). A model is judged only on cases that it has never seen: remove them."
+            )
+
+
+def kept_apart(split: Split) -> Split:
+    """For parts that were put together by hand. One that was loaded alone loses its near copies of earlier parts."""
+    table = pd.concat([part.table.assign(part=name) for name, part in split._asdict().items()], ignore_index=True)
+    if (is_cut := table.groupby(linked_groups(table)).part.transform("nunique") > 1).any():
+        raise InputError(
+            f"The parts of this split overlap: {is_cut.sum():,} images share a patient or a copy with another part "
+            f"({listing(table.file[is_cut])}). `Cases.split` keeps those together."
+        )
+    parts = split._asdict()
+    for earlier, later in itertools.combinations(parts, 2):
+        if source_of(parts[earlier]) is not source_of(parts[later]):
+            groups = linked_groups(parts[later].table)
+            is_seen = np.isin(groups, groups[near_copies_of(parts[earlier], parts[later])])
+            if is_seen.all():
+                raise InputError(f"The {later} images overlap with the {earlier} images: all are near copies of those.")
+            if is_seen.any():
+                log.info(f"{is_seen.sum():,} {later} images are left out, for being near copies of {earlier} images.")
+                parts[later] = parts[later][~is_seen]
+    return Split(**parts)

@@ -1,0 +1,1 @@
+"""SavedModel and ONNX exports, and the runtime that needs no TensorFlow."""

@@ -1,0 +1,148 @@
+"""From pixels to an export's outputs, over `keras.ops` alone: the fixed draws, familiarity and the policy."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from tfp_uq import formulas
+from tfp_uq.decisions import REASONS
+from tfp_uq.inference.inputs import input_shape_of
+from tfp_uq.inference.predictor import Predictor
+from tfp_uq.inference.sampler import Sampler
+from tfp_uq.inputs.image.faults import CAUSES, Fault, fault_if, first_fault
+from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.layers.randomness import Tensor
+from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images
+
+# The policy's reasons, and then the faults, worded as in a predictions CSV.
+SERVED_REASONS = (*REASONS, *(f"unreadable: {CAUSES[fault]}" for fault in Fault if fault))
+LARGEST_UNIT = 1024
+_STAND_IN = -1.0
+_BY_LABEL = "_by_label"
+
+
+@dataclasses.dataclass(frozen=True)
+class Served:
+    """All that decides an answer. The predictor knows its preprocessing, with a size."""
+
+    predictor: Predictor
+    policy: Policy
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        assert self.predictor.preprocessing is not None
+        return self.predictor.preprocessing
+
+
+class Observation(NamedTuple):
+    logits: Tensor  # [draw, case, class]
+    unfamiliarity: Tensor  # NaN where the predictor has no familiarity
+    faults: Tensor
+
+
+def answer(
+    served: Served, sampler: Sampler, kept: Sequence[Tensor] | None, images: Tensor, faults: Tensor
+) -> dict[str, Tensor]:
+    """The outputs for screened images of the model's size. `kept` are the sampler's stacked draws, if stored.
+
+    No output is text: `reason` indexes `SERVED_REASONS`. What is undefined is NaN.
+    """
+    return decide(for_lone_images(served.policy), observe(served.predictor, sampler, kept, images, faults))
+
+
+def observe(
+    predictor: Predictor, sampler: Sampler, kept: Sequence[Tensor] | None, images: Tensor, faults: Tensor
+) -> Observation:
+    familiarity = predictor.familiarity
+    if (input_shape_of(predictor.model) or (3,))[-1] == 1:
+        images = ops.mean(images, axis=-1, keepdims=True)
+    logits, features = sampler.forward(images, kept, with_features=familiarity is not None)
+    is_finite = ops.all(ops.isfinite(logits), axis=(0, 2))
+    if familiarity is None:
+        unfamiliarity = ops.full_like(faults, math.nan, "float32")
+    else:
+        unfamiliarity = familiarity.score(familiarity.statistics(images, ops), features, ops)
+        is_finite = ops.logical_and(is_finite, ops.isfinite(unfamiliarity))
+    faults = first_fault(faults, fault_if(ops.logical_not(is_finite), Fault.NO_ANSWER))
+    return Observation(logits, unfamiliarity, faults)
+
+
+def as_one_unit(policy: Policy, seen: Observation) -> Observation:
+    """All the images pooled into one case, which has a fault if any of them has."""
+    units, task = policy.units, policy.task
+    assert units is not None
+    draws = task.probabilities(seen.logits / units.temperature, ops)
+    unfamiliarity, says = seen.unfamiliarity[:1], ops.ones_like(seen.unfamiliarity)
+    if units.unfamiliar_above is not None:
+        limits = units.unfamiliar_limits(np.arange(LARGEST_UNIT + 1)).astype(np.float32)
+        familiar = ops.cast(seen.unfamiliarity <= units.unfamiliar_above, "float32")
+        unfamiliarity = ops.sum(1 - familiar, keepdims=True) / ops.take(limits, ops.shape(seen.faults)[0])
+        says = says if units.pools_unfamiliar else familiar + 1 - ops.max(familiar)
+    if units.pooling == "worst":
+        worst = ops.argmax(ops.where(says[:, None] > 0, task.severity(ops.mean(draws, axis=0), ops), -1.0), axis=0)
+        pooled = ops.take_along_axis(draws, worst[None, None], axis=1)
+    else:
+        pooled = ops.sum(draws * says[:, None], axis=1, keepdims=True) / ops.sum(says)
+    return Observation(units.logits_of(pooled, task, ops), unfamiliarity, ops.max(seen.faults, keepdims=True))
+
+
+def decide(policy: Policy, seen: Observation, groups: Tensor | None = None, xp: Any = ops) -> dict[str, Tensor]:
+    """A case with a fault is referred, with no number, no class, and no class ruled out."""
+    outcome = policy.decide(seen.logits, {"unfamiliarity": seen.unfamiliarity}, xp, groups=groups)
+    draws, probabilities, failed = outcome["draws"], outcome["probabilities"], seen.faults > 0
+    # A model without a referral rule promises nothing, so it clears no case.
+    reason = ops.cast(outcome.get("reason", REASONS.index("no certified threshold")), "int32")
+    reason = ops.where(failed, len(REASONS) - 1 + seen.faults, reason)
+    epistemic = math.nan if draws.shape[0] == 1 else formulas.epistemic(draws, ops)
+    indices = ops.cast(policy.task.indices(outcome["prediction"], ops), "int32")
+    everything = probabilities >= 0
+    sets = ops.logical_or(failed[:, None], outcome.get("prediction_set", everything))
+    in_doubt = ops.logical_or(failed[:, None], outcome.get("in_doubt", everything))
+    details = policy.task.details({"draws": draws, "prediction_set": sets, "in_doubt": in_doubt}, ops)
+    flags = {name: values for name, values in details.items() if values.dtype == sets.dtype}
+    return {
+        **flags,
+        **{
+            name + _BY_LABEL: ops.where(failed[:, None], math.nan, values)
+            for name, values in details.items()
+            if name not in flags
+        },
+        "probabilities": ops.where(failed[:, None], math.nan, probabilities),
+        # Past the last class, where indexing fails. -1 would name a class in Python.
+        "prediction_index": ops.where(
+            ops.reshape(failed, (-1, 1)[: len(indices.shape)]), len(policy.class_names), indices
+        ),
+        "aleatoric": ops.where(failed, math.nan, formulas.aleatoric(draws, ops)),
+        "epistemic": ops.where(failed, math.nan, epistemic),
+        "unfamiliarity": ops.where(failed, math.nan, seen.unfamiliarity),
+        "unfamiliar": ops.logical_or(failed, outcome.get("unfamiliar", False)),
+        "refer": reason > 0,
+        "reason": reason,
+        "prediction_set": sets,
+    }
+
+
+def without_nan(outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The same outputs with -1 for what is undefined, and flags that say where that is. JSON has no NaN."""
+    numbers = (
+        "probabilities",
+        "aleatoric",
+        "epistemic",
+        "unfamiliarity",
+        *(name for name in outputs if name.endswith(_BY_LABEL)),
+    )
+    defined = {name: ops.isfinite(outputs[name]) for name in numbers}
+    return {
+        **outputs,
+        **{name: ops.where(defined[name], outputs[name], _STAND_IN) for name in numbers},
+        "has_prediction": ops.all(defined["probabilities"], axis=-1),
+        "has_epistemic": defined["epistemic"],
+        "has_unfamiliarity": defined["unfamiliarity"],
+    }

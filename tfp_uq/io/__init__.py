@@ -1,0 +1,1 @@
+"""Atomic writes, what we wrote, tables, and progress."""

@@ -1,0 +1,9 @@
+from .attention import bucan as bucan
+from .cnn import bayesian_cnn as bayesian_cnn
+from .cnn import modified_bayesian_cnn as modified_bayesian_cnn
+from .compact import compact_cnn as compact_cnn
+from .conversion import ensemble as ensemble
+from .conversion import to_bayesian as to_bayesian
+from .conversion import to_mc_dropout as to_mc_dropout
+from .laplace.fitting import to_laplace as to_laplace
+from .transfer import pretrained as pretrained

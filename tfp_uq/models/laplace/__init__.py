@@ -1,0 +1,1 @@
+"""A last-layer Laplace posterior, and updating it at a new site."""

@@ -1,0 +1,84 @@
+"""The two pictures that a report leads with: what happens to 1,000 cases, and the slider's data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfp_uq import evaluation
+from tfp_uq.decisions import Decisions
+from tfp_uq.policy.wording import score_phrase
+from tfp_uq.report.page import Outcome, Slider, Thousand
+from tfp_uq.report.style import BLUE, COLOURS
+
+_DOTS = 1000
+
+
+def thousand(cases: Decisions, noun: str) -> Thousand:
+    """A missed disease counts as that even where a tolerance forgives it, so the outcomes exclude one another."""
+    task, referred = cases.task, np.zeros(len(cases), bool) if cases.refer is None else cases.refer
+    missed = task.missed(cases.prediction, cases.labels) > 0 if task.knows_disease else np.zeros(len(cases), bool)
+    kept = ~referred & ~missed
+    kinds = [("decided rightly", BLUE, kept & ~cases.wrong)]
+    if task.knows_disease:
+        kinds.append(("decided wrongly, but with no disease missed", COLOURS[4], kept & cases.wrong))
+        kinds.append(("with a disease that is missed and not reviewed", "#8b0000", ~referred & missed))
+    else:
+        kinds.append(("decided wrongly", COLOURS[4], kept & cases.wrong))
+    if cases.refer is not None:
+        kinds.append(("referred to a person", "#c4cad3", referred))
+    counts = np.array([rows.sum() for *_, rows in kinds])
+    dots = apportioned(counts)
+    outcomes = [
+        Outcome(title, colour, int(count), int(own), int(first))
+        for (title, colour, _), count, own, first in zip(kinds, counts, dots, dots.cumsum() - dots, strict=True)
+    ]
+    caption = f"Each dot is one in 1,000, scaled from the {len(cases):,} {noun} of this report."
+    if task.roles.tolerance:
+        caption += f" A decision counts as right if it is off by at most {task.roles.tolerance} in grade."
+    if task.knows_disease and task.roles.ordered and not task.roles.screens:
+        caption += " A disease is missed when it is given a healthy grade."
+    return Thousand(outcomes, caption)
+
+
+def apportioned(counts: np.ndarray) -> np.ndarray:
+    """Whole numbers that sum to 1,000. An outcome that happened at all gets a dot."""
+    shares = _DOTS * counts / counts.sum()
+    dots = np.maximum(np.rint(shares), counts > 0).astype(int)
+    dots[dots.argmax()] += _DOTS - dots.sum()
+    return dots
+
+
+_STEPS = 200
+_START_WITHOUT_A_RULE = 0.8
+
+
+def slider(cases: Decisions, scores: Sequence[str], used: str | None) -> Slider:
+    """It opens at the policy's own figures. Unfamiliar cases stay referred at any threshold, as under the policy."""
+    familiar = cases if cases.unfamiliar is None or cases.unfamiliar.all() else cases[~cases.unfamiliar]
+    start = _START_WITHOUT_A_RULE if cases.refer is None else float(np.mean(~cases.refer))
+    ordered = sorted(scores, key=lambda name: name != (used or "top_probability"))
+    return Slider([_curve(familiar, name, len(cases), start) for name in ordered], round(start, 7))
+
+
+def _curve(familiar: Decisions, score: str, total: int, start: float) -> dict[str, Any]:
+    curve = evaluation.risk_coverage(familiar, score)
+    kept = np.round(curve.coverage * len(familiar)) / total
+    steps = np.append(np.linspace(0, kept[-1], _STEPS + 1)[1:], min(start, kept[-1]))
+    shown = np.unique(np.searchsorted(kept, steps - 1e-9))
+    columns = {
+        "threshold": curve.thresholds,
+        "kept": kept,
+        "accuracy": 1 - curve.risk,
+        "falseNegatives": curve.false_negatives,
+        "falsePositives": curve.false_positives,
+    }
+    points = {name: values[shown].round(7) for name, values in columns.items()}
+    if start == 0:  # the policy keeps nothing
+        nothing = [curve.thresholds[0], 0, np.nan, 0 * curve.false_negatives[0], 0 * curve.false_positives[0]]
+        points = {
+            name: np.insert(values, 0, first) for (name, values), first in zip(points.items(), nothing, strict=True)
+        }
+    return {"name": score_phrase(score), **points}

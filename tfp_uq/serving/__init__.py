@@ -1,1 +1,0 @@
-"""A SavedModel for TF Serving that answers as `predict` does."""

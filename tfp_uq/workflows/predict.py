@@ -1,0 +1,110 @@
+"""`predict`: from image files to a table, and to a worklist."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.units import unit_numbers
+from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.decisions import all_referred
+from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.io.tables import write_table
+from tfp_uq.policy.groups import group_column
+from tfp_uq.policy.policy import prepared
+from tfp_uq.policy.wording import cases_noun, caveat
+from tfp_uq.predictions import Predictions
+from tfp_uq.predictions_csv.writing import check_table_path, table_of_files, tables_of_units
+from tfp_uq.study.contents import StudyContents
+from tfp_uq.workflows.monitor import drift_notice
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    out: Path
+    images_out: Path | None = None
+    worklist: Path | None = None
+    context: bool = False
+    stop_early: bool = False
+    is_shard: bool = False
+
+
+def check_request(study: StudyContents, files: Unlabelled, request: Request) -> None:
+    """Refuse now what would fail after the images were predicted."""
+    policy = study.context_policy if request.context else study.policy
+    for path in filter(None, (request.out, request.images_out)):
+        check_table_path(path)
+    if request.images_out is not None and request.images_out.resolve() == request.out.resolve():
+        raise InputError("--images-out must be another file than --out.")
+    if request.images_out is not None and policy.units is None:
+        raise InputError("--images-out is for a study that was made with --per. Here --out has the images' rows.")
+    if request.worklist is not None:
+        from tfp_uq.report.worklist import check_worklist_folder  # the report package is slow to import
+
+        check_worklist_folder(request.worklist)
+    if request.stop_early and not study.has_keras_model:
+        raise InputError("--stop-early needs the study. An .onnx file always makes all its draws.")
+    if (policy.units or policy.context) and (request.is_shard or request.stop_early):
+        raise InputError(
+            "--shard and --stop-early judge each image alone, which --context and a study of units do not."
+        )
+    if policy.units is not None:
+        unit_numbers(files.table, policy.units.column)
+    if policy.goals is not None and policy.goals.within is not None:
+        group_column(files.table, policy.goals.within)
+    if policy.context is not None:
+        blank = np.zeros((1, len(files.table), len(policy.class_names)))
+        prepared(policy, Predictions(blank, columns=dict(files.table.items())))
+
+
+def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) -> list[str]:
+    """Returns what to tell the user."""
+    policy = study.context_policy if request.context else study.policy
+    stopped: np.ndarray | bool = False
+    if request.stop_early:
+        from tfp_uq.inference.stopping import predict_stopping_early
+
+        raw, stopped = predict_stopping_early(study, files)
+    else:
+        raw = study.predictor.predict_files(files)
+    drifted, decided = None if raw is None else drift_notice(study, raw), None if raw is None else policy.apply(raw)
+    if drifted and decided is not None:
+        decided = all_referred(decided, "drift")
+    if policy.units is None:
+        table = images = table_of_files(files, decided, policy)
+    else:
+        table, images = tables_of_units(files, raw, decided, policy)
+    if np.any(stopped):  # two pairs of draws cannot tell it
+        table.loc[files.readable.index[stopped], "epistemic"] = np.nan
+
+    write_table(request.out, table)
+    cautions = list(filter(None, [caveat(policy), drifted]))
+    lines = [_tally(table, cases_noun(policy)), f"Predictions: {request.out}"]
+    if request.images_out is not None:
+        write_table(request.images_out, images)
+        lines.append(f"Images: {request.images_out}")
+    if request.worklist is not None:
+        from tfp_uq.report.worklist import write_worklist
+
+        pictures, noun = functools.partial(_pictures, study, files), cases_noun(policy).removesuffix("s")
+        page = write_worklist(table, pictures, request.worklist, policy.task, noun=noun, warnings=cautions)
+        lines.append(f"Worklist: {page}")
+    for caution in cautions:
+        warnings.warn(caution, InputWarning, stacklevel=2)
+    return lines
+
+
+def _tally(table: pd.DataFrame, noun: str) -> str:
+    referred, unfamiliar = (int(table[name].astype("boolean").sum()) for name in ("refer", "unfamiliar"))
+    drifted = int((table.refer_reason == "drift").sum())
+    for_drift = f" and {drifted:,} for drift" * bool(drifted)
+    return f"{len(table):,} {noun}: {referred:,} referred, {unfamiliar:,} of them as unfamiliar{for_drift}."
+
+
+def _pictures(study: StudyContents, files: Unlabelled, rows: list[int]) -> list[np.ndarray | None]:
+    return [None if row in files.unreadable else files.source.read([row], study.preprocessing)[0] for row in rows]

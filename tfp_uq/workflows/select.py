@@ -1,0 +1,210 @@
+"""Writing a sheet of the images most worth labelling."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from tfp_uq.data.arrays import as_images
+from tfp_uq.data.audit import Audit, digest
+from tfp_uq.data.cases import Cases, source_of
+from tfp_uq.data.marks import CHOSEN, DRAW, MARK, RANDOM
+from tfp_uq.data.selection import most_informative, random_sample
+from tfp_uq.data.source import ImageSource
+from tfp_uq.data.splitting import linked_groups
+from tfp_uq.data.units import column_named
+from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.errors import InputError, InputWarning, listing
+from tfp_uq.inputs.image.preprocessing import preprocess
+from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.io.storage import PathLike
+from tfp_uq.io.tables import read_table, write_table
+from tfp_uq.predictions import Predictions
+from tfp_uq.study.contents import StudyContents
+from tfp_uq.study.seen import linked_to_seen, was_seen
+
+_NO_PATIENTS = (
+    "No patients are known, so each image counts as one. If a patient has several, chosen and random rows may share "
+    "patients, and a bound from them may not hold: give --labels with --patient-column, --patient-pattern or --layout."
+)
+_PLAIN = (
+    "The model has nothing stochastic, so it has no mutual information. The images are chosen by the entropy of its "
+    "probabilities instead, which also favours cases that no label would make clear."
+)
+
+
+def select(
+    study: StudyContents,
+    images: Any,
+    count: int,
+    *,
+    out: PathLike | None = None,
+    random_share: float = 1.0,
+    seed: int = 0,
+    **sheet_options: Any,
+) -> pd.DataFrame:
+    """A sheet of `count` images to label: a random sample, which can certify a rule.
+
+    Args:
+        images: Files or folders, `Cases` or an array. Any labels are ignored.
+        out: A `.csv` file to write the sheet to. One that has labels in it is never replaced.
+        random_share: Of the rows. The others are chosen, and may only train.
+        sheet_options: For files, `data.load`'s options that find the patients, such as `labels` and `patient_column`.
+    """
+    check_request(count, random_share)
+    named = _named(study, images, sheet_options)
+    if out is not None:
+        check_sheet_path(Path(out), _blank_sheet(named.table))
+    cases, per = _readable(study, named), study.policy.goals and study.policy.goals.per
+    if per and cases.patients is None:
+        unit = column_named(cases.table, per, f"Decisions are made for each '{per}'")
+        cases = dataclasses.replace(cases, table=cases.table.assign(patient=cases.table[unit]))
+    if cases.patients is None or not any(cases.patients):
+        _warn(_NO_PATIENTS)
+    table, rng = cases.table, np.random.default_rng(seed)
+    groups, is_first = linked_groups(table), ~table.digest.duplicated().to_numpy()
+
+    # Before the model has a say, so that nothing it thinks can bend the sample.
+    is_labelled = was_seen(study, table, "digest") | table.digest.isin(_tested(study)).to_numpy()
+    fresh = np.flatnonzero(is_first & ~is_labelled & ~linked_to_seen(study, table, groups))
+    share = 1.0 if count >= is_first.sum() else random_share
+    random = fresh[random_sample(groups[fresh], round(share * count), share, rng, whole=bool(per))]
+    others = is_first & ~np.isin(groups, groups[random])
+    if (others & ~is_labelled).sum() >= count - len(random):
+        others &= ~is_labelled
+    chosen = _chosen(study, cases, groups, np.flatnonzero(others), count - len(random), seed)
+
+    if is_labelled.any():
+        again = is_labelled[chosen].sum()
+        _warn(
+            f"The study already has labels for {is_labelled.sum():,} of these images. "
+            + (f"{again:,} of them are in the sheet, for want of others." if again else "They were left out.")
+        )
+    if len(random) + len(chosen) < count:
+        _warn(
+            f"The sheet has {len(random) + len(chosen):,} rows, not {count:,}: there are no more distinct images, "
+            "or they are of the random rows' patients."
+        )
+    sheet = _blank_sheet(table.iloc[np.concatenate([random, chosen])])
+    sheet[MARK] = [RANDOM] * len(random) + [CHOSEN] * len(chosen)
+    sheet[DRAW] = [f"{number + 1} of {len(random)}" for number in range(len(random))] + [""] * len(chosen)
+    if out is not None:
+        check_sheet_path(Path(out), sheet)
+        write_table(out, sheet)
+    return sheet
+
+
+def check_request(count: int, random_share: float) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"--count must be a whole number from 1 up, not {count}.")
+    if not 0 <= random_share <= 1:
+        raise InputError(f"--random-share must be from 0 to 1, such as 0.5 for half, not {random_share:g}.")
+
+
+def check_sheet_path(out: Path, sheet: pd.DataFrame) -> None:
+    """Refuse to replace anything but a sheet like this one that nobody has filled in."""
+    if out.is_dir() or out.suffix.lower() != ".csv":
+        raise InputError(f"--out must name a .csv file, which {out} is not.")
+    if not out.exists() or not out.stat().st_size:
+        return
+    try:
+        earlier = read_table(out, lambda cell: cell == MARK)
+    except InputError:
+        earlier = pd.DataFrame()
+    if "label" in earlier and (earlier.label != "").any():
+        raise InputError(f"{out} has labels in it, which this would replace. Choose another file.")
+    if not {"file", "label", MARK} <= set(earlier) <= {*sheet, "patient"}:
+        raise InputError(f"{out} exists and is not a blank sheet as `select` wrote it. Choose another file.")
+
+
+@dataclasses.dataclass
+class _InMemory:
+    """The parts of an `Unlabelled` that are read here, for images that are already at hand."""
+
+    source: ImageSource
+    table: pd.DataFrame
+    unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
+
+
+def _named(study: StudyContents, images: Any, sheet_options: dict[str, Any]) -> Unlabelled | _InMemory:
+    paths = [images] if isinstance(images, str | os.PathLike) else images
+    if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | os.PathLike):
+        return Unlabelled(paths, study.class_names, **sheet_options)
+    if sheet_options:
+        raise InputError(f"Unknown setting {listing(sheet_options)}: sheet options are for files and folders.")
+    if isinstance(images, Unlabelled):
+        return images
+    if isinstance(images, Cases):
+        source = source_of(images)
+        return _InMemory(source, images.table.assign(file=[(source.root / f).as_posix() for f in images.table.file]))
+    array = as_images(images)
+    names = list(map(str, range(len(array))))
+    return _InMemory(ImageSource(names, array=array), pd.DataFrame({"file": names}))
+
+
+def _readable(study: StudyContents, named: Unlabelled | _InMemory) -> Cases:
+    """With their digests. Their labels mean nothing, and they have no audit."""
+
+    def digest_of(row: int) -> str:
+        try:
+            raster = named.source.raster(row, study.preprocessing.frame)
+            preprocess(raster, study.preprocessing)
+        except UnreadableImage as error:
+            named.unreadable[row] = error.reason
+            return ""
+        return digest(raster.values)
+
+    table = named.table.assign(label=0, digest=list(named.source.map(digest_of, named.table.index.tolist())))
+    reasons = listing((f"{table.file[row]} {reason}" for row, reason in sorted(named.unreadable.items())), 3)
+    if len(named.unreadable) == len(table):
+        raise InputError(f"No image can be used: {reasons}.")
+    if named.unreadable:
+        _warn(f"{len(named.unreadable):,} of the images cannot be used and were left out: {reasons}.")
+    return Cases(
+        table[table.digest != ""], study.class_names, study.preprocessing, "none", cast(Audit, None), named.source
+    )
+
+
+def _tested(study: StudyContents) -> list[str]:
+    return list(study.predictions("test").columns.get("digest", ()))
+
+
+def _chosen(
+    study: StudyContents, cases: Cases, groups: np.ndarray, rows: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    if not count or not len(rows):
+        return rows[:0]
+    information, features = informativeness(study, cases[rows])
+    return rows[most_informative(information, features, groups[rows], count, seed)]
+
+
+def informativeness(study: StudyContents, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+    """What each case's label would tell of the weights, and the features that the last layer reads in it."""
+    model = study.model
+    from tfp_uq.inference.frozen import FrozenFeatures
+    from tfp_uq.models.laplace.last_layers import fixed_trunk
+
+    trunk = fixed_trunk(model)
+    frozen = None if trunk is None else FrozenFeatures(trunk, cases)
+    observed = dataclasses.replace(study.predictor, frozen=frozen).observe(cases)
+    calibrated = Predictions(study.policy.decide(observed.logits, {})["logits"], study.class_names)
+    if not calibrated.is_stochastic:
+        _warn(_PLAIN)
+    return calibrated.mutual_information if calibrated.is_stochastic else calibrated.entropy, observed.features
+
+
+def _blank_sheet(table: pd.DataFrame) -> pd.DataFrame:
+    """With the other columns of the user's own sheet, so that `adapt` can report or certify by them."""
+    sheet = table.drop(columns=["digest", "part"], errors="ignore").assign(label="", **{MARK: "", DRAW: ""})
+    first = ["file", "label", *["patient"] * ("patient" in sheet), MARK, DRAW]
+    return sheet[list(dict.fromkeys([*first, *sheet]))].reset_index(drop=True)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=4)

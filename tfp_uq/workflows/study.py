@@ -1,0 +1,261 @@
+"""Using a finished study."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfp_uq.data.arrays import as_images
+from tfp_uq.data.cases import Cases, Split, as_seen_by
+from tfp_uq.data.feeds import is_feed
+from tfp_uq.data.loading import load
+from tfp_uq.data.source import ImageSource
+from tfp_uq.data.units import with_units
+from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.decisions import Decisions, all_referred
+from tfp_uq.errors import InputError
+from tfp_uq.io.storage import PathLike, write_json
+from tfp_uq.policy import Policy
+from tfp_uq.policy.goals import Goals, goals_from
+from tfp_uq.policy.policy import fit_context_policy, fit_policy
+from tfp_uq.policy.steps.referral import Referral
+from tfp_uq.policy.steps.sets import Sets
+from tfp_uq.predictions import Predictions
+from tfp_uq.study import format as files
+from tfp_uq.study.contents import StudyContents
+
+if TYPE_CHECKING:
+    import keras
+    import pandas as pd
+
+    from tfp_uq.drift import Drift
+    from tfp_uq.report import Report
+
+
+class Study(StudyContents):
+    """A finished study. `Study.load(path)` opens one; `train`, `Study.from_model` and `adapt` make one.
+
+    Attributes:
+        path, class_names, preprocessing, policy: As stored.
+        draws, seed: Of the weight draws that the policy was fitted on.
+    """
+
+    def __init__(self, path: PathLike, *, one_member: bool = False) -> None:
+        super().__init__(files.read_record(Path(path)), Path(path))
+        self.one_member, self._stored_policy = one_member, self.policy
+        if self.record.format_version == 1:
+            self.policy = _certified_again(self)
+            self.record = dataclasses.replace(self.record, policy=self.policy)
+
+    @classmethod
+    def load(cls, path: PathLike, *, one_member: bool = False) -> Study:
+        """Open a study. Keras is imported only when its model is first needed.
+
+        With `one_member`, a cross-fitted study predicts with one member in place of the mean of all, which is
+        faster and a little less accurate. The same policy applies.
+        """
+        return cls(path, one_member=one_member)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: keras.Model | PathLike,
+        split: Any,
+        path: PathLike,
+        *,
+        trained_on: Any = None,
+        unseen: bool = False,
+        classes: Sequence[str] | None = None,
+        pixels: str = "0-255",
+        posterior: str | None = None,
+        draws: int = 30,
+        seed: int = 0,
+        subgroups: Sequence[str] = (),
+        overwrite: bool = False,
+        **goals: Any,
+    ) -> Study:
+        """Make a study of a trained model, as the command `calibrate` does. No weight is changed.
+
+        Args:
+            model: A Keras model or a `.keras` file. It may end in logits, a softmax or a one-unit sigmoid. For
+                several labels, in a logit or a sigmoid for each.
+            split: A `Split` whose `train` part trained the model. Or cases that the model has never seen, as
+                `Cases` or anything that `data.load` takes, which are then split.
+            trained_on: With unseen cases, the model's training images. Any overlap is refused.
+            unseen: States that the model never saw these images or their patients. Without a `Split`, nothing is
+                certified unless this or `trained_on` is given.
+            classes: The model's outputs, in order. By default a `Split`'s own order, and otherwise Keras's, which
+                is alphabetical.
+            pixels: What the model takes: `"0-255"`, `"0-1"`, `"signed"` (-1 to 1), or as
+                `keras.applications` prepare them, `"caffe"` or `"torch"`.
+            posterior: `"laplace"` or `"dropout"` adds epistemic uncertainty to a plain model.
+            goals: As for `Policy.fit`.
+        """
+        from tfp_uq.models.adapting import load_user_model
+        from tfp_uq.workflows.calibrate import UserModel, calibrate
+        from tfp_uq.workflows.planning import loaded
+
+        reading = {"multi_label": goals.pop("multi_label", False), "healthy_class": goals.get("healthy_class")}
+        wanted = goals_from(goals)
+        trained = load_user_model(model) if isinstance(model, str | os.PathLike) else model
+        data, training = (None if each is None else loaded(each, dict(reading)) for each in (split, trained_on))
+        if data is None or isinstance(training, Split):
+            raise InputError("Give a `Split` or unseen cases as `split`, and only the training cases as `trained_on`.")
+        data = with_units(data, wanted.per) if isinstance(data, Cases) else data
+        given = UserModel(trained, classes, pixels, posterior, draws, seed, unseen)
+        calibrate(given, data, training, Path(path), wanted, subgroups, overwrite)
+        return cls(path)
+
+    def load_data(self, data: Any, labels: Any = None, **options: Any) -> Cases:
+        """`data.load` with this study's classes, size and intensity rule."""
+        stored = {
+            "size": self.preprocessing.size,
+            "intensity": self.preprocessing.intensity,
+            "frame": self.preprocessing.frame,
+            "healthy_class": self.policy.goals and self.policy.goals.healthy_class,
+        }
+        cases = load(data, labels, **{"class_names": self.class_names, "augment": "none", **stored, **options})
+        return with_units(cases, self.policy.units.column if self.policy.units else None)
+
+    def predict(self, images: Any) -> Predictions:
+        """Uncalibrated predictions, with unfamiliarity, for files, folders, `Cases`, an array or Keras's data.
+
+        An unreadable file is an error here; the command `predict` lists such files and goes on.
+        """
+        if isinstance(images, str | os.PathLike):
+            images = [images]
+        if isinstance(images, list | tuple) and images and isinstance(images[0], str | os.PathLike):
+            named = Unlabelled(images, self.class_names)
+            predictions = self.predictor.predict_files(named)
+            for row, reason in named.unreadable.items():
+                raise InputError(f"{named.table.file[row]}: {reason}.")
+            assert predictions is not None
+            return predictions
+        if isinstance(images, Cases):
+            return self.predictor.predict(as_seen_by(images, self.preprocessing, self.class_names))
+        if is_feed(images):
+            return self.predictor.predict(images)
+        array = as_images(images)
+        if array.ndim == 3 and array.shape[-1] in (1, 3):
+            raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
+        rows = range(len(array))
+        pixels = ImageSource(list(map(str, rows)), array=array).read(list(rows), self.preprocessing)
+        return self.predictor.predict_read(pixels)
+
+    def decide(self, images: Any, *, context: bool = False) -> Decisions:
+        """`policy.apply(predict(images))`, but a batch that has drifted is referred.
+
+        With `context`, patches are decided among their neighbours.
+        """
+        from tfp_uq.workflows.monitor import drift_notice
+
+        policy, raw = self.context_policy if context else self.policy, self.predict(images)
+        return all_referred(policy.apply(raw), "drift") if drift_notice(self, raw) else policy.apply(raw)
+
+    def set_policy(self, **goals: Any) -> Policy:
+        """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
+
+        It uses the stored validation and calibration predictions, so nothing is trained.
+        """
+        from tfp_uq.workflows.report import check_stored, report_test_part
+
+        goals_from({name: value for name, value in goals.items() if name != "within"})
+        validation, calibration, training = self.predictions("validation"), self.certifying(), self.predictions("train")
+        wanted = (self.policy.goals or Goals()).updated(**goals)
+        if wanted.per != (self.policy.goals or Goals()).per:
+            raise InputError("--per shapes the split, so a finished study cannot change it. Train or calibrate again.")
+        check_stored(self, [wanted.within] if wanted.within else [])
+        policy = fit_policy(validation, calibration, training, wanted)
+        context = fit_context_policy(policy, validation, calibration)
+        with files.changing(self.path):
+            self.check_not_replaced()
+            if files.read_record(self.path).policy != self._stored_policy:
+                raise InputError(f"The policy of {self.path} has been changed since it was opened. Open it again.")
+            changed = self.with_record(policy=policy, context=context)
+            if (self.path / files.REPORT).is_dir():
+                report_test_part(changed, self.path / files.REPORT, self.record.subgroups)
+            write_json(self.path / files.RECORD, changed.record.to_dict())
+        self.record, self.policy, self._stored_policy = changed.record, policy, policy
+        return policy
+
+    def report(
+        self,
+        out: PathLike,
+        data: Any = None,
+        *,
+        subgroups: Sequence[str] = (),
+        anonymous: bool = False,
+        identifiers: bool = False,
+    ) -> Report:
+        """Report the test part or, given `data` (`Cases` or a path), an outside set under the stored policy.
+
+        Of an outside set, patients and images that the study has seen are left out. The other arguments are as for
+        `report.write_report`.
+        """
+        from tfp_uq.report.privacy import Shown
+        from tfp_uq.workflows.report import report_outside_set, report_test_part
+
+        shown = Shown.of(anonymous, identifiers)
+        if data is None:
+            return report_test_part(self, Path(out), subgroups, shown)
+        cases = data if isinstance(data, Cases) else self.load_data(data)
+        return report_outside_set(
+            self, as_seen_by(cases, self.preprocessing, self.class_names), Path(out), subgroups, shown
+        )
+
+    def monitor(self, images: Any, out: PathLike | None = None, **options: Any) -> Drift:
+        """Test, with no labels, whether images come from the population that the rule was certified on.
+
+        The result has `drift`, `images` and `p_value`. Give all the images that have arrived so far, each time.
+
+        Args:
+            images: Files and folders, a predictions CSV, `Cases`, an array, or uncalibrated `Predictions`.
+            out: A folder for a page that shows what moved.
+            options: `rate` (of false alarms, 0.05), `date_column`, `date_order`, and `data.load`'s sheet options.
+        """
+        from tfp_uq.workflows.monitor import monitor
+
+        return monitor(self, images, out, **options)
+
+    def adapt(self, data: Any, out: PathLike, **options: Any) -> Study:
+        """A new study in `out`, whose last layer is updated and whose rule is certified on a new site's cases.
+
+        Args:
+            data: Labelled `Cases`, or anything that `data.load` takes. Rows that `select` chose only train.
+            options: `seed`, `subgroups`, `overwrite`, `data.load`'s sheet options, and those of `Policy.fit`'s goals
+                that should differ from this study's.
+        """
+        from tfp_uq.workflows.adapt import adapt
+
+        adapt(self, data, out, **options)
+        return type(self)(out)
+
+    def select(self, images: Any, count: int, **options: Any) -> pd.DataFrame:
+        """A sheet of `count` images to label: a random sample, which can certify a rule.
+
+        Args:
+            images: Files or folders, `Cases` or an array.
+            options: `out` (a `.csv` file to write), `random_share` (1; other rows are chosen by the model, and
+                only train), `seed`, and `data.load`'s sheet options.
+        """
+        from tfp_uq.workflows.select import select
+
+        return select(self, images, count, **options)
+
+    def __repr__(self) -> str:
+        return f"Study('{self.path}', {self.record.account.recipe['model']}, classes {list(self.class_names)})"
+
+
+def _certified_again(study: Study) -> Policy:
+    """The first release's bound failed too often. Probabilities stay as they were, and nothing is written."""
+    policy = study.policy
+    if policy.goals is None or not policy.bounds:
+        return policy
+    kept = [step for step in policy.steps if not isinstance(step, Referral | Sets)]
+    try:
+        return fit_policy(study.predictions("validation"), study.certifying(), None, policy.goals, kept)
+    except InputError:  # it has no predictions that could certify
+        return policy.with_steps([*kept, Referral(policy.score)])
