@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq import evaluation
-from tfp_uq.decisions import Decisions, Roles
+from tfp_uq.decisions import Decisions
 from tfp_uq.evaluation.resampling import calibration_line
 from tfp_uq.evaluation.scoring import Scorer
 from tfp_uq.predictions import Predictions, patient_numbers
+from tfp_uq.tasks import Roles
 
 SIZES = (10, 50, 500)
 TARGET = 0.92
@@ -57,7 +58,7 @@ class Population:
             predictions = Predictions(logits[None], columns={"label": labels})
             probabilities, unfamiliar = predictions.probabilities, noise[:, 0] > 2.3
             reason = np.where(unfamiliar, 2, probabilities.max(axis=1) < 0.8)
-            roles = Roles(0, True, (1,), tuple(range(classes)), 1, True) if self.graded else Roles(0, ordered=True)
+            roles = Roles((0, 1), tuple(range(classes)), 1, True) if self.graded else Roles((0,), tuple(range(classes)))
             return Decisions(predictions, roles, probabilities.argmax(axis=1), reason, unfamiliar, probabilities > 0.1)
 
         shared = noise()

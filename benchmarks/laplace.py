@@ -24,7 +24,7 @@ from measuring import processor, race
 from sklearn.linear_model import LogisticRegression
 
 import tfp_uq as uq
-from tfp_uq.inference.inputs import read_ahead
+from tfp_uq.data.cases import read_ahead
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.models.transfer import pretrained_trunk
 from tfp_uq.predictions import sample_rows

@@ -81,7 +81,7 @@ def capped_rate(events, among, patients, cap):
 def is_broken(policy, population):
     """Whether any part of the promise, as it is stated, is false for this whole population."""
     decided, patients = policy.apply(population), population.columns["patient"]
-    kept, healthy, labels = ~decided.refer, policy.task.healthy, decided.labels
+    kept, healthy, labels = ~decided.refer, policy.task.roles.healthy, decided.labels
     is_harmed = kept & (np.isin(decided.prediction, healthy) if healthy else decided.prediction != labels)
     rates = [capped_rate(decided.prediction != labels, kept, patients, policy.referral.cap)]
     diseases = (at for at in range(len(policy.class_names)) if at not in healthy)

@@ -13,7 +13,6 @@ import tensorflow as tf
 from measuring import processor, race
 
 import tfp_uq as uq
-from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.policy.settling import FIRST_DRAWS, can_stop
 from tfp_uq.predictions_csv.writing import predict_to_csv

@@ -15,8 +15,8 @@ import numpy as np
 from measuring import command, processor, race
 
 import tfp_uq as uq
-from tfp_uq.cli.startup import start_tensorflow
 from tfp_uq.exports.runtime import ExportedStudy
+from tfp_uq.io.startup import start_tensorflow
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "saved_models" / "idc"

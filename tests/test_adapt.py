@@ -63,7 +63,7 @@ def test_the_new_precision_is_the_widened_old_one_plus_the_hessian(kind):
         prior = Independent(old, rng.uniform(0.1, 0.5, old.shape))
     else:
         earlier = softmax_cases(80, old, rng)[0]
-        blocks = [(earlier, curvature.softmax_curvature(earlier @ old))]
+        blocks = [(earlier, TASK.link.curvature(earlier @ old))]
         prior = curvature.Gaussian(old, getattr(curvature, f"{kind}_curvature")(blocks, old.shape), 2.0)
 
     def matrix(linear):

@@ -192,11 +192,9 @@ def test_a_frozen_trunk_sees_each_image_once_and_its_study_stands_alone(preset, 
 
 
 def test_without_its_download_train_stops_and_names_the_ways_out(monkeypatch, tmp_path):
-    from tfp_uq.workflows.train import make_plan
-
     monkeypatch.setitem(backbones.PRESETS, "dinov2-small", str(tmp_path))
     cases = uq.data.load(lesions(40)[:2], size=128)
     with pytest.raises(uq.InputError, match=r"--weights PATH.*--model compact-cnn"):
-        make_plan(cases, None, None, (), False, {})
+        uq.train(cases, tmp_path / "study")
     with pytest.raises(uq.InputError, match="--weights"):
-        make_plan(cases, None, "dinov2-small", (), False, {})
+        uq.train(cases, tmp_path / "study", model="dinov2-small")

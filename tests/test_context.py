@@ -14,7 +14,7 @@ from tfp_uq.policy.steps.context import Context
 from tfp_uq.predictions import concatenated
 from tfp_uq.tasks import Roles, task_for
 
-TASK = task_for(("0", "1"), Roles(0))
+TASK = task_for(("0", "1")).with_roles(Roles((0,)))
 
 
 def tumour_map(rng, side):

@@ -124,7 +124,7 @@ def test_five_folds_are_the_default_where_they_are_cheap_or_needed(patients, mod
 
 
 def test_a_target_out_of_any_models_reach_is_told_before_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfp_uq.workflows.train.train_model", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("tfp_uq.workflows.fitting.train_model", mock.Mock(side_effect=KeyboardInterrupt))
     # 30 patients are pooled, and 1 - 0.05 ** (1 / 30) is 9.5%.
     with (
         pytest.warns(UserWarning, match=r"at least 59 patients.* 30 can.*--max-error 0.096"),

@@ -9,8 +9,9 @@ from statsmodels.stats.contingency_tables import mcnemar
 import tfp_uq as uq
 from tests.helpers import simulated
 from tfp_uq import evaluation
-from tfp_uq.decisions import Roles, as_decisions
+from tfp_uq.decisions import as_decisions
 from tfp_uq.evaluation.scoring import Scorer
+from tfp_uq.tasks import Roles
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -18,7 +19,7 @@ from tfp_uq.evaluation.scoring import Scorer
 def test_metrics_are_scikit_learns(classes, weighted):
     p = simulated(400, classes=classes, sharpness=1.5)
     p = dataclasses.replace(p, logits=p.logits.round())  # for ties
-    cases = dataclasses.replace(as_decisions(p), roles=Roles(0, ordered=True))
+    cases = dataclasses.replace(as_decisions(p), roles=Roles((0,), tuple(range(len(p.class_names)))))
     weights = np.random.default_rng(0).integers(0, 3, 400).astype(float) if weighted else np.ones(400)
     y, decided, probabilities, hot = p.labels, cases.prediction, p.probabilities, np.eye(classes)[p.labels]
     w, judged = {"sample_weight": weights}, slice(classes == 2, None)
@@ -114,7 +115,7 @@ def test_with_no_known_disease_only_the_metrics_that_need_none_are_defined():
     p = simulated(200)
     known, unknown = (
         pd.Series(evaluation.metrics(dataclasses.replace(as_decisions(p), roles=roles)))
-        for roles in (Roles(1), Roles())
+        for roles in (Roles((1,)), Roles())
     )
     undefined = ["sensitivity", "specificity", "precision", "npv", "f1", "average_precision"]
     assert unknown.index[unknown.isna()].tolist() == undefined
@@ -123,7 +124,7 @@ def test_with_no_known_disease_only_the_metrics_that_need_none_are_defined():
 
 def test_one_healthy_class_taken_for_another_is_no_missed_disease():
     p = uq.Predictions.from_probabilities(np.eye(3)[[1, 0, 1, 2, 2]], [0, 1, 2, 2, 1])
-    cases = dataclasses.replace(as_decisions(p), roles=Roles(0, also_healthy=(1,)), reason=np.zeros(5, int))
+    cases = dataclasses.replace(as_decisions(p), roles=Roles((0, 1)), reason=np.zeros(5, int))
     curve = evaluation.risk_coverage(cases)
     assert evaluation.metrics(cases)["missed"] == 0.5
     assert (curve.false_negatives[-1], curve.false_positives[-1]) == (1, 1)

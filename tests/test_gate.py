@@ -10,14 +10,13 @@ import tfp_uq as uq
 from tests.helpers import lesions
 from tfp_uq.data import Preprocessing
 from tfp_uq.data.cases import as_seen_by
-from tfp_uq.data.source import ImageSource
+from tfp_uq.data.source import Source
 from tfp_uq.inputs.image.gate import check_finite, check_pixels
-from tfp_uq.inputs.image.preprocessing import with_source_sizes
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (4, 16, 16, 3)).astype("float32")
-PATCHES = with_source_sizes(Preprocessing(50), {"50x50": 5000, "50x1": 20, "3x5": 1, "900x700": 2})
-COPIES = with_source_sizes(Preprocessing(224), {"224x224": 3000})
-ORIGINALS = with_source_sizes(Preprocessing(224), {"600x450": 1500, "1024x768": 700, "6668x4479": 5})
+PATCHES = Preprocessing(50).knowing({"50x50": 5000, "50x1": 20, "3x5": 1, "900x700": 2})
+COPIES = Preprocessing(224).knowing({"224x224": 3000})
+ORIGINALS = Preprocessing(224).knowing({"600x450": 1500, "1024x768": 700, "6668x4479": 5})
 
 
 def outcome(rule, width, height):
@@ -31,7 +30,7 @@ def outcome(rule, width, height):
 
 
 def read(array, rule):
-    return ImageSource(list(map(str, range(len(array)))), array=array).read(list(range(len(array))), rule)
+    return Source(list(map(str, range(len(array)))), array=array).read(list(range(len(array))), rule)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +72,7 @@ def test_a_split_learns_its_sizes_and_refuses_a_slide(tmp_path):
     assert dataclasses.replace(rule, source_sizes=None).read(tmp_path / "slide.png").shape == (16, 16, 3)
     outside = uq.data.load(np.zeros((2, 99, 99), np.uint8), [0, 1])
     with pytest.raises(uq.InputError, match="far larger"):
-        as_seen_by(outside, rule, outside.class_names).images()
+        as_seen_by(outside, rule, outside.task).images()
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ import tfp_uq as uq
 from benchmarks.interval_coverage import POPULATIONS, coverage
 from tests.helpers import simulated
 from tfp_uq import evaluation
-from tfp_uq.decisions import Roles, as_decisions
+from tfp_uq.decisions import as_decisions
 from tfp_uq.evaluation.measures import Mean
 from tfp_uq.evaluation.resampling import share_interval
 from tfp_uq.evaluation.table import METRICS, Metric
 from tfp_uq.predictions import patient_numbers
 from tfp_uq.report import page
+from tfp_uq.tasks import Roles
 
 
 def right_in(count, of, **options):
@@ -60,7 +61,11 @@ def test_one_entry_adds_a_metric(monkeypatch):
 
 def test_each_direction_favours_the_better_model():
     better, worse = (
-        pd.Series(evaluation.metrics(dataclasses.replace(as_decisions(p), roles=Roles(0, ordered=True))))
+        pd.Series(
+            evaluation.metrics(
+                dataclasses.replace(as_decisions(p), roles=Roles((0,), tuple(range(len(p.class_names)))))
+            )
+        )
         for p in (simulated(4000, sharpness=3), right_in(2400, 4000))
     )
     assert (better > worse).to_dict() == {name: METRICS[name].higher_is_better for name in better.index}
@@ -95,7 +100,10 @@ def test_an_interval_holds_its_value_stays_in_range_and_is_never_a_point(seed):
     count, classes = rng.choice([2, 3, 8, 40]), rng.choice([2, 3, 5])
     p = simulated(count, seed, classes=classes).with_columns(patient=np.arange(count) % rng.choice([2, 5, 40]))
     p = dataclasses.replace(p, logits=(p.logits * rng.choice([0, 1, -1, 100])).round())
-    referral = {"reason": (rng.random(count) < rng.choice([0, 0.5, 1])).astype(int), "roles": Roles(0, ordered=True)}
+    referral = {
+        "reason": (rng.random(count) < rng.choice([0, 0.5, 1])).astype(int),
+        "roles": Roles((0,), tuple(range(len(p.class_names)))),
+    }
     table = evaluation.intervals(dataclasses.replace(as_decisions(p), **referral), resamples=50)
     assert table.low.isna().equals(table.value.isna()) and table.high.isna().equals(table.value.isna())
     for name, (value, low, high) in table.dropna().iterrows():

@@ -12,12 +12,13 @@ from sklearn import metrics as sk
 import tfp_uq as uq
 from tests.helpers import read_csv, save
 from tfp_uq import evaluation
-from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.data.given import as_listed
 from tfp_uq.errors import InputError
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.step import Parts
 from tfp_uq.policy.steps.sets import RuleOut
 from tfp_uq.policy.wording import caveat
+from tfp_uq.tasks import task_for
 
 NAMES = ("Effusion", "Mass", "Hernia")
 TRUTH = [[1, 1, 0], [0, 0, 0], [0, -1, 1], [-1, 0, 0]]
@@ -65,7 +66,9 @@ def test_each_way_of_writing_findings_gives_one_matrix(tmp_path, sheet, options)
     cases = loaded(tmp_path, sheet, multi_label=True, **options)
     assert cases.class_names == NAMES and cases.labels.tolist() == TRUTH
     assert cases.audit.classes == dict.fromkeys(NAMES, 1) and "2 labels are unknown" in str(cases.audit)
-    files = Unlabelled([tmp_path / "images"], cases.class_names, labels=tmp_path / "sheet.csv")
+    files = as_listed(
+        [tmp_path / "images"], task_for(cases.class_names), uq.data.Preprocessing(), labels=tmp_path / "sheet.csv"
+    )
     assert files.table.label.tolist()[:4] == cases.table.label.tolist()
 
 

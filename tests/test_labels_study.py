@@ -12,12 +12,11 @@ from scipy.special import expit
 import tfp_uq as uq
 from tests.helpers import TINY, read_csv, save
 from tfp_uq.cli import main
-from tfp_uq.data.codings import LabelNames
 from tfp_uq.errors import InputError
 from tfp_uq.tasks import task_for
 
 NAMES = ("red", "green", "blue")
-TASK = task_for(LabelNames(NAMES))
+TASK = task_for(NAMES, "findings")
 
 
 def marked(count, seed=0):
@@ -73,19 +72,21 @@ def test_the_loss_leaves_unknown_labels_out_and_has_the_stated_gradient_and_curv
         outer.watch(logits)
         with tf.GradientTape() as tape:
             tape.watch(logits)
-            losses = TASK.loss(labels, logits, keras.ops)
+            losses = TASK.link.loss(labels, logits, keras.ops)
         gradient = tape.gradient(losses, logits)
     each = keras.ops.binary_crossentropy(np.float32(labels.clip(0)), logits, from_logits=True).numpy()
     assert losses.numpy() == pytest.approx((each * (labels >= 0)).sum(axis=1))
-    assert np.allclose(TASK.likelihood(logits.numpy(), labels)[1], gradient)
-    assert np.allclose(TASK.curvature(logits.numpy(), labels), outer.batch_jacobian(gradient, logits), atol=1e-6)
+    assert np.allclose(TASK.link.likelihood(logits.numpy(), labels)[1], gradient)
+    assert np.allclose(TASK.link.curvature(logits.numpy(), labels), outer.batch_jacobian(gradient, logits), atol=1e-6)
 
 
 def test_class_weights_leave_the_best_logits_at_the_true_odds():
     labels, logits = marked(400)[1], tf.Variable(np.zeros((1, 3), np.float32))
     logits.assign(np.log(labels.mean(axis=0) / (1 - labels.mean(axis=0)))[None])
     with tf.GradientTape() as tape:
-        loss = tf.reduce_mean(TASK.balanced_loss(labels, keras.ops)(labels, logits + np.zeros((400, 1), np.float32)))
+        loss = tf.reduce_mean(
+            TASK.link.balanced_loss(labels, 3, keras.ops)(labels, logits + np.zeros((400, 1), np.float32))
+        )
     assert np.abs(tape.gradient(loss, logits)).max() < 1e-5
 
 
@@ -156,7 +157,7 @@ def test_the_savedmodel_answers_as_the_study_does(study, tmp_path):
     images = marked(40, 4)[0].astype("float32")
     local, signatures = study.decide(images), tf.saved_model.load(str(uq.export(study, tmp_path).path)).signatures
     images[-1] = np.nan
-    answer = {name: value.numpy() for name, value in signatures["pixels_json"](pixels=images).items()}
+    answer = {name: value.numpy() for name, value in signatures["pixels"](pixels=images).items()}
     assert ["|".join(filter(None, row)) for row in answer["prediction"].astype(str)] == [
         *local.to_frame().prediction[:-1],
         "",

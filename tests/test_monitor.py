@@ -11,7 +11,8 @@ from tests.test_drift import clinic
 from tfp_uq import InputError, Predictions, Study
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.workflows.monitor import drift_notice, monitor, reference_of
+from tfp_uq.study.reference import drift_notice, reference_of
+from tfp_uq.workflows.monitor import monitor
 
 SHIPPED = ROOT / "saved_models" / "idc"
 

@@ -20,7 +20,7 @@ from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
 from tfp_uq.policy.steps.units import Units
-from tfp_uq.workflows.monitor import drift_notice, reference_of
+from tfp_uq.study.reference import drift_notice, reference_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnx = pytest.importorskip("onnx")

@@ -67,7 +67,7 @@ def test_copies_of_a_case_are_no_new_evidence():
 def test_testing_stops_at_the_first_threshold_that_fails():
     # The sure cases are right, the next are wrong, and the many doubtful ones are right again.
     sureness = np.repeat([0.99, 0.9, 0.6], [100, 20, 2000])
-    cases = uq.Policy(("0", "1"), Roles(0)).apply(uq.Predictions.from_probabilities(sureness, sureness != 0.9))
+    cases = uq.Policy(("0", "1"), Roles((0,))).apply(uq.Predictions.from_probabilities(sureness, sureness != 0.9))
     evidence, risks = Evidence.of(cases), cases.task.risks()[:1]
     trial = Trial(evidence, risks, evidence.tallies(risks, 1 - sureness, np.array([0.05, 0.2, 0.5])), 0.95, 1)
     assert [trial.passed({"max_error": 0.05}, start) for start in range(3)] == [0, None, 2]
@@ -179,7 +179,7 @@ def test_a_policy_is_plain_data():
     ],
 )
 def test_a_class_is_taken_as_healthy_only_where_one_reading_fits(names, healthy):
-    assert Roles.of(names).healthy == healthy
+    assert Roles.of(names).healthy == (() if healthy is None else (healthy,))
 
 
 def test_unknown_roles_leave_out_claims_about_disease_and_say_how_to_set_them():
@@ -212,7 +212,7 @@ def test_bad_goals_are_named(goals, cause):
 
 def test_calibration_cases_must_be_apart():
     cases = simulated(100, patients=10)
-    with pytest.raises(uq.InputError, match="share a patient"):
+    with pytest.raises(uq.InputError, match="share 10 patients"):
         uq.Policy.fit(cases[:50], cases[50:])
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import tfp_uq as uq
 from tests.helpers import lesions, python, read_csv, simulated
-from tfp_uq.data.cases import columns_of
+from tfp_uq.data.given import as_cases
 from tfp_uq.data.sheets.reading import Columns
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.reading import read_predictions
@@ -189,7 +189,7 @@ def test_bad_predictions_name_the_line_and_cause(text, cause, tmp_path):
 
 def test_a_shared_report_hides_the_identifiers_in_its_audit(tmp_path):
     cases = uq.data.load(lesions(8)[0], [0, 1] * 4, patients=["Secret", "secret", *"bbccdd"])
-    p, policy = simulated(8).with_columns(**columns_of(cases)), uq.Policy(("0", "1"))
+    p, policy = simulated(8).with_columns(**as_cases(cases).columns), uq.Policy(("0", "1"))
     background = Background(audit=dataclasses.asdict(cases.audit), warnings=cases.audit.warnings, images=cases.images)
     assert "Secret" in str(cases.audit)
     compose(p, policy.apply(p), policy, background, tmp_path, shown=Shown.NOTHING)

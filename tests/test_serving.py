@@ -24,15 +24,14 @@ from tests.test_images import png_claiming
 from tests.test_inference import everything_random
 from tfp_uq.data import Preprocessing
 from tfp_uq.exports import savedmodel as signatures
-from tfp_uq.exports.answering import SERVED_REASONS, Served, without_nan
-from tfp_uq.exports.answering import answer as answer_pixels
-from tfp_uq.exports.checking import sample_files
+from tfp_uq.exports import writing as exporting
+from tfp_uq.exports.answering import SERVED_REASONS, Served, decide, observe, without_nan
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.inputs.image.faults import Fault, screened
 from tfp_uq.inputs.image.gate import accepted_sides
-from tfp_uq.inputs.image.serving import read_encoded
-from tfp_uq.workflows import export as exporting
+from tfp_uq.inputs.image.graph_decoding import read_encoded
+from tfp_uq.inputs.image.serving import sample_files
+from tfp_uq.inputs.serving import Fault
 
 IMAGES = lesions(12, side=29, seed=3)[0]
 
@@ -200,16 +199,11 @@ def test_deep_pixels_far_from_the_intensity_range_fail_as_they_do_locally(tmp_pa
             rule.read(path)
 
 
-def test_strict_parsers_take_the_json_signatures_reply(serve):
+def test_strict_parsers_take_the_reply(serve):
     files = [encoded(IMAGES[0]), encoded(np.tile(IMAGES[0], (9, 9, 1)))]
     pixels = np.stack([IMAGES[0], IMAGES[1] * np.nan])
-    for request, plain, strict in ((files, "serving_default", "image_bytes_json"), (pixels, "pixels", "pixels_json")):
-        answer, reply = serve(request, plain), as_rest_reply(serve(request, strict))
-        with pytest.raises(ValueError, match="NaN"):
-            as_rest_reply(answer)
-        assert as_rest_reply({name: values[:1] for name, values in answer.items()}) == {
-            name: reply[name][:1] for name in answer
-        }
+    for request, name in ((files, "serving_default"), (pixels, "pixels")):
+        reply = as_rest_reply(serve(request, name))
         assert reply["has_prediction"] == reply["has_epistemic"] == reply["has_unfamiliarity"] == [True, False]
         assert reply["probabilities"][1] == [-1, -1] and reply["refer"][1]
 
@@ -220,7 +214,10 @@ def test_the_answer_needs_no_signature_and_refers_an_output_that_is_not_finite()
     )
     served = Served(Predictor(model, preprocessing=Preprocessing(4)), uq.Policy(("a", "b", "c")))
     pixels = tf.constant(np.ones((2, 4, 4, 3)) * np.reshape([[10, 30, 60], [0, 30, 60]], (2, 1, 1, 3)), tf.float32)
-    outputs = answer_pixels(served, Sampler(model, 2, 0), None, *screened(pixels, served.preprocessing))
+    outputs = decide(
+        served.policy,
+        observe(served.predictor, Sampler(model, 2, 0), None, *served.preprocessing.serving.screened(pixels)),
+    )
     np.testing.assert_allclose(outputs["probabilities"], [[0.1, 0.3, 0.6], [np.nan] * 3], atol=1e-6)
     assert "model's output" in SERVED_REASONS[outputs["reason"][1]]
     strict = {name: values.numpy() for name, values in without_nan(outputs).items()}
@@ -252,7 +249,7 @@ print(json.dumps(answers))
 
 def test_the_session_loader_answers_the_warm_up_requests_without_this_package(study, exported, serve):
     answers = json.loads(python(SESSION_LOADER, exported))
-    assert set(answers) == {"serving_default", "pixels", "image_bytes_json", "pixels_json"}
+    assert set(answers) == {"serving_default", "pixels"}
     expected = serve(sample_files(study.preprocessing))["probabilities"]
     np.testing.assert_allclose(answers["serving_default"], expected, atol=1e-5)
     assert "not a medical device" in (exported / "assets.extra" / "MODEL_CARD.md").read_text()

@@ -10,10 +10,10 @@ import tfp_uq as uq
 from tests.helpers import save
 from tfp_uq.data import load
 from tfp_uq.data.folders.reading import open_sheet, read_folder
+from tfp_uq.data.given import as_listed
 from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.sheets.label_checks import check_are_classes, label_warnings
-from tfp_uq.data.unlabelled import Unlabelled
-from tfp_uq.tasks import Roles
+from tfp_uq.tasks import Roles, task_for
 
 FILES = [f"{number}.png" for number in range(1, 13)]
 TRUTH = dict(zip(FILES, ["cyst"] * 6 + ["mass"] * 6, strict=True))
@@ -238,7 +238,11 @@ def test_numbers_are_classes_however_they_are_typed(images):
 def test_a_medmnist_files_classes_get_their_real_roles_or_none(name, classes, healthy):
     np.savez(path := f"{name}.npz", train_images=np.zeros((2, 8, 8), np.uint8), train_labels=[0, 1])
     cases = load(path)
-    assert cases.class_names == classes and cases.labels.tolist() == [0, 1] and Roles.of(classes).healthy == healthy
+    assert (
+        cases.class_names == classes
+        and cases.labels.tolist() == [0, 1]
+        and Roles.of(classes).healthy == (() if healthy is None else (healthy,))
+    )
     assert Roles.of(classes, positive_class=0).healthy == 1
     assert load(path, class_names=("0", "1")).labels.tolist() == [0, 1]  # for a stored study
 
@@ -311,29 +315,38 @@ def test_images_to_predict_take_a_sheets_columns_and_need_no_label(paths, headin
     table = sheet(
         "image,Patient ID,date,x,flag" + heading, rows_like("{n},0{odd},2024-01-{n:02},{back},{odd}" + cell)[1:]
     )
-    found = Unlabelled(paths, ("0", "1"), labels=table)
+    found = as_listed(paths, task_for(("0", "1")), uq.data.Preprocessing(), labels=table)
     row = found.table.set_index("file").loc["data/3.png"]
     assert (row.patient, row.date, row.x) == ("01", "2024-01-03", "10") and not {"label", "sheet_label"} & {*row.index}
-    assert len(found.table) == 11 and found.skipped[0]["file"].endswith("1.png") and "patients in" in found.notes[0]
+    assert len(found.table) == 11 and found.skipped[0]["file"].endswith("1.png") and "patient" in found.table
 
 
 def test_images_to_predict_keep_the_labels_that_the_model_knows(images):
     frame = pd.DataFrame({"file": FILES[:4], "dx": ["mass", "", "Cyst", "masss"]})
-    found = Unlabelled([images()], ("cyst", "mass"), labels=frame)
+    found = as_listed([images()], task_for(("cyst", "mass")), uq.data.Preprocessing(), labels=frame)
     assert found.table.label.tolist() == [1, -1, 0, -1] and "Did you mean 'mass'" in found.warnings[-1]
 
 
 def test_images_to_predict_take_patients_from_a_pattern_or_a_layout(images):
     root = images(["a/p1_x.png", "b/p2_x.png"])
-    assert Unlabelled([root], "01", patient_pattern=r"(p\d)_").table.patient.tolist() == ["p1", "p2"]
-    assert Unlabelled([root], "01", layout="patient").table.patient.tolist() == ["a", "b"]
-    assert Unlabelled([root], "01").table.to_dict("list") == {"file": ["data/a/p1_x.png", "data/b/p2_x.png"]}
+    assert as_listed(
+        [root], task_for("01"), uq.data.Preprocessing(), patient_pattern=r"(p\d)_"
+    ).table.patient.tolist() == ["p1", "p2"]
+    assert as_listed([root], task_for("01"), uq.data.Preprocessing(), layout="patient").table.patient.tolist() == [
+        "a",
+        "b",
+    ]
+    assert as_listed([root], task_for("01"), uq.data.Preprocessing()).table.to_dict("list") == {
+        "file": ["data/a/p1_x.png", "data/b/p2_x.png"]
+    }
 
 
 def test_the_public_sheets_load_or_name_the_option(shared):
     def read(name, **options):
-        catalogue = read_folder(shared / name / "images", None, None, for_sheet=True)
-        open_sheet(shared / name / "labels.csv", Columns(**options), None, None).join(catalogue)
+        catalogue = read_folder(shared / name / "images", uq.data.Preprocessing(), None, None, for_sheet=True)
+        open_sheet(shared / name / "labels.csv", Columns(**options), None, None).join(
+            catalogue, task_for().label_reader()
+        )
         return catalogue
 
     ham, known = read("ham"), pd.read_csv(shared / "ham" / "labels.csv", index_col="image_id")

@@ -18,8 +18,8 @@ from scipy import ndimage
 
 import tfp_uq as uq
 from tests.helpers import ROOT, changed, lesions, python, read_csv, save
+from tfp_uq.errors import Unreadable
 from tfp_uq.inference.predictor import Predictor
-from tfp_uq.inputs.image.raster import UnreadableImage
 from tfp_uq.io.storage import write_json
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
@@ -260,7 +260,7 @@ def test_tiles_come_from_the_coarsest_level_that_is_fine_enough(mpp, level, side
         grid = Grid.over(image, image.mpp, TileShape(50, 50, mpp))
         assert [each.downsample for each in image.levels] == [1, 4, 16] and (grid.level, grid.width) == (level, side)
         assert grid.microns[0] == pytest.approx(50 * mpp, rel=0.02)
-        with pytest.raises(UnreadableImage, match="too coarse"):
+        with pytest.raises(Unreadable, match="too coarse"):
             Grid.over(image, image.mpp, TileShape(50, 50, 0.2))
 
 

@@ -51,7 +51,7 @@ def test_resuming_is_refused_if_data_or_settings_changed(tmp_path, monkeypatch):
     def disk_full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("tfp_uq.workflows.train.make_study", disk_full)
+    monkeypatch.setattr("tfp_uq.workflows.fitting.make_study", disk_full)
     settings = {"model": "bayesian-cnn", "epochs": 1, "folds": 1, "options": TINY}
     with pytest.raises(OSError, match="No space"):
         uq.train(SPLIT, tmp_path, **settings)
@@ -84,7 +84,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 def test_class_weights_weigh_classes_alike_and_leave_the_best_logits_calibrated():
     labels = (np.arange(400) < 40).astype("int32")
-    loss = task_for(["0", "1"]).balanced_loss(labels, keras.ops)
+    loss = task_for().link.balanced_loss(labels, 2, keras.ops)
 
     def losses(log_odds):
         return np.asarray(loss(labels, np.tile(np.float32([0, log_odds]), (400, 1))), float)

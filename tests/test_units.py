@@ -31,7 +31,7 @@ def views(units, seed, *, all_show_it, each=4):
 
 def pooled(probabilities, labels, units, roles=None, **settings):
     raw = uq.Predictions.from_probabilities(probabilities, labels).with_columns(Lesion=units)
-    return Units("lesion", **settings).prepare(raw, task_for(raw.class_names, roles or Roles(0)))
+    return Units("lesion", **settings).prepare(raw, task_for(raw.class_names).with_roles(roles or Roles((0,))))
 
 
 def test_pooling_gives_the_mean_or_the_worst_image():
@@ -205,7 +205,7 @@ def test_an_unfamiliar_image_has_no_say_in_its_unit(pooling):
         raw = uq.Predictions.from_probabilities([0.1, 0.2, 0.3, 0.999]).with_columns(lesion=["L"] * 4)
         return dataclasses.replace(raw, scores={"unfamiliarity": np.array(unfamiliarity, float)})
 
-    policy = uq.Policy(("0", "1"), Roles(0), score="decision", threshold=1, unfamiliar_above=1)
+    policy = uq.Policy(("0", "1"), Roles((0,)), score="decision", threshold=1, unfamiliar_above=1)
     policy = changed(policy, units=Units("lesion", pooling, unfamiliar_above=2))
     for odd in (9, np.nan):
         decided = policy.apply(cases([0, 0, 0, odd]))

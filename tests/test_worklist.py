@@ -11,7 +11,7 @@ from tfp_uq.report.worklist import check_worklist_folder, most_urgent, write_wor
 from tfp_uq.tasks import Roles, task_for
 
 MARKUP = '"><img src=x onerror=alert(1)></script>{{ 7 * 7 }}'
-TASK = task_for((MARKUP, "normal"), Roles(healthy=1))
+TASK = task_for((MARKUP, "normal")).with_roles(Roles((1,)))
 
 
 def predictions(risks, reasons):
@@ -62,7 +62,7 @@ def test_a_long_list_is_cut_says_so_and_crowds_out_no_kind_or_slide(tmp_path):
 def test_units_and_a_policy_that_refers_nothing(tmp_path):
     units = few().rename(columns={"file": "lesion"})
     units.insert(1, "images", 7)
-    text = write_worklist(units, greys, tmp_path, TASK, noun="lesion").read_text()
+    text = write_worklist(units, greys, tmp_path, TASK, noun="lesion", of_units=True).read_text()
     assert "4 of 5 lesions" in text and text.count("<dt>Images</dt><dd>7<") == 4
     page = write_worklist(few().assign(refer=None, refer_reason=None), greys, tmp_path, TASK)
     assert "0 of 5 images" in page.read_text() and not names(page)

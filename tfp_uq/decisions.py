@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import html
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfp_uq.errors import Notice
+from tfp_uq.io.names import SEPARATOR
 from tfp_uq.io.storage import PathLike
 from tfp_uq.io.tables import write_table
-from tfp_uq.predictions import IMAGES, Predictions, unit_column
-from tfp_uq.tasks import Roles, Task, task_for
+from tfp_uq.predictions import IMAGES, Predictions
+from tfp_uq.tasks import Roles, Task
 
 REASONS = (
     "",
@@ -25,7 +28,6 @@ REASONS = (
     "drift",
 )
 WEIGHTED = "weighted_doubt"
-SET_SEPARATOR = "|"
 _INTERNAL_COLUMNS = ("digest", "copy_group", "part")
 
 
@@ -41,6 +43,7 @@ class Decisions:
         prediction_set: `[case, class]`, true for the classes in the conformal set, or the labels not ruled out.
         in_doubt: With several labels, `[case, label]`: those that a referred case is referred for.
         weighted_doubt: The chance that the decision is wrong, with a missed disease weighing more.
+        notices: What must be known of all these decisions, such as that the batch has drifted.
     """
 
     calibrated: Predictions
@@ -51,15 +54,17 @@ class Decisions:
     prediction_set: np.ndarray | None = None
     in_doubt: np.ndarray | None = None
     weighted_doubt: np.ndarray | None = None
+    notices: tuple[Notice, ...] = ()
 
     def __len__(self) -> int:
         return len(self.prediction)
 
     def __getitem__(self, rows: Any) -> Decisions:
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        parts = (self.prediction, self.reason, self.unfamiliar, self.prediction_set, self.in_doubt, self.weighted_doubt)
-        prediction, *optional = (None if part is None else part[rows] for part in parts)
-        return Decisions(self.calibrated[rows], self.roles, np.asarray(prediction), *optional)
+        parts: dict[str, Any] = {
+            name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray | Predictions)
+        }
+        return dataclasses.replace(self, **parts)
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -68,7 +73,7 @@ class Decisions:
     @property
     def task(self) -> Task:
         """What counts as an error, and as disease, for these classes."""
-        return task_for(self.class_names, self.roles)
+        return self.calibrated.task.with_roles(self.roles)
 
     @property
     def wrong(self) -> np.ndarray:
@@ -121,18 +126,18 @@ class Decisions:
             if flags is None:
                 return None
             distinct, which = np.unique(flags, axis=0, return_inverse=True)
-            return np.array([SET_SEPARATOR.join(names[row]) for row in distinct], object)[which]
+            return np.array([SEPARATOR.join(names[row]) for row in distinct], object)[which]
 
         draws = self.calibrated.draw_probabilities
         details = self.task.details({"draws": draws, "prediction_set": self.prediction_set, "in_doubt": self.in_doubt})
         numbers = {kind: values for kind, values in details.items() if values is not None and values.dtype != bool}
-        unit = unit_column(self.calibrated)
+        unit = self.calibrated.unit
         naming = (
             {"file": known.get("file", known.index)} if unit is None else {name: known[name] for name in (unit, IMAGES)}
         )
         table = {
             **naming,
-            "prediction": self.task.decision_texts(self.prediction),
+            "prediction": self.task.coding.decision_texts(self.prediction),
             **{kind: listed(flags) for kind, flags in details.items() if kind not in numbers},
             **{name: known[name] for name in (*(f"p_{name}" for name in names), "aleatoric", "epistemic")},
             **{f"{kind}_{name}": values[:, at] for kind, values in numbers.items() for at, name in enumerate(names)},
@@ -150,18 +155,19 @@ class Decisions:
 
     def __repr__(self) -> str:
         referred = "" if self.refer is None else f", {self.refer.mean():.0%} referred"
-        return f"Decisions({len(self):,} cases{referred})"
+        return "\n".join([f"Decisions({len(self):,} cases{referred})", *self.notices])
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+        table = self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+        return "".join(f"<p>{html.escape(notice)}</p>" for notice in self.notices) + table
 
 
 def as_decisions(results: Predictions | Decisions) -> Decisions:
     """Bare predictions decide for the most probable class."""
     if isinstance(results, Decisions):
         return results
-    roles = Roles.of(results.class_names)
-    return Decisions(results, roles, task_for(results.class_names, roles).decide(results.probabilities))
+    task = results.task.under()
+    return Decisions(results, task.roles, task.decide(results.probabilities))
 
 
 def all_referred(cases: Decisions, reason: str) -> Decisions:

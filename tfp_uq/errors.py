@@ -1,5 +1,7 @@
 """How the package says that something needs the user's attention."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Iterable
 
@@ -10,6 +12,36 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The work can go on, but its result may not be what the user expects."""
+
+
+class Unreadable(InputError):
+    """One case cannot be used. Others may be."""
+
+    def __init__(self, name: object, reason: str) -> None:
+        super().__init__(f"{name}: {reason}.")
+        self.reason = reason
+
+
+class Notice(str):
+    """A sentence that travels with a result. Outputs go by its `kind`, and never by its words.
+
+    `anonymous` says the same with no identifier.
+    """
+
+    kind: str
+    anonymous: str
+
+    def __new__(cls, text: str, kind: str = "", anonymous: str = "") -> Notice:
+        notice = super().__new__(cls, text)
+        notice.kind, notice.anonymous = kind, anonymous or str(text)
+        return notice
+
+    @classmethod
+    def of(cls, text: str) -> Notice:
+        return text if isinstance(text, Notice) else cls(text)
+
+    def after(self, opening: str) -> Notice:
+        return Notice(opening + self, self.kind, opening + self.anonymous)
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq import formulas
-from tfp_uq.data.codings import LabelNames, coding_of
 from tfp_uq.errors import InputError
-from tfp_uq.tasks import Task, task_for
+from tfp_uq.tasks import Roles, Task, task_for
+from tfp_uq.tasks.kinds import take_kind
 
 HELD_OUT_BY = "held_out_by"  # the column that numbers the member of a cross-fitted study
 IMAGES = "images"  # the column that counts the images of a pooled unit
@@ -29,12 +29,16 @@ class Predictions:
         class_names: By default "0", "1", ... Those of multi-label cases or studies make these multi-label too.
         columns: Per-case values: `label` (a class's index, -1 if unknown), `patient`, `file`, subgroups.
         scores: Per-case scores that logits cannot give, such as `unfamiliarity`. Higher means less sure.
+        task: What is asked of a case. By default that which `class_names` came from, or one class for each.
+        unit: The column that names each case, if cases are pooled from several images.
     """
 
     logits: np.ndarray
     class_names: Sequence[str] = ()
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     scores: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    task: Task = None  # type: ignore[assignment]
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         logits = _frozen(self.logits)
@@ -45,15 +49,18 @@ class Predictions:
         if not np.isfinite(logits).all():
             raise InputError("The logits hold NaN or infinity: the model diverged, or an image is not finite.")
         classes = logits.shape[2]
-        given_names = () if self.class_names is None else self.class_names
-        names = coding_of(given_names).named(given_names if len(given_names) else range(classes))
+        task = self.task or task_for(self.class_names)
+        given_names = task.names if self.class_names is None or not len(self.class_names) else self.class_names
+        task = task.named(given_names if len(given_names) else range(classes)).with_roles(Roles())
+        names = task.names
         if len(set(names)) != classes or len(names) != classes:
             raise InputError(f"There are {classes} classes, but their names are {names}.")
         columns = {name: values for name, values in self.columns.items() if values is not None}
         if "label" in columns:
-            columns["label"] = coding_of(names).column(columns["label"])
+            columns["label"] = task.coding.column(columns["label"])
         object.__setattr__(self, "logits", logits)
         object.__setattr__(self, "class_names", names)
+        object.__setattr__(self, "task", task)
         for field, given in (("columns", columns), ("scores", self.scores)):
             arrays = {name: _frozen(values) for name, values in given.items()}
             for name, values in arrays.items():
@@ -77,7 +84,7 @@ class Predictions:
 
         With `multi_label`, each column is a finding's own probability, and `labels` are 1, 0, or -1 for unknown.
         """
-        task = task_for(LabelNames(class_names) if multi_label else () if class_names is None else class_names)
+        task = task_for(class_names, take_kind({"multi_label": multi_label}))
         values = np.asarray(probabilities, dtype=float)
         if values.ndim not in (1, 2, 3):
             raise InputError(f"Probabilities must have one to three axes. Received: {values.shape}")
@@ -86,13 +93,15 @@ class Predictions:
         values = values[:, None] if values.ndim == 1 else values
         if values.shape[-1] == 1:
             values = np.concatenate([1 - values, values], axis=-1)
-        if not task.are_probabilities(values).all():
+        if not task.link.are_probabilities(values).all():
             raise InputError(
                 "Each case's probabilities must sum to 1. If these are logits, use `Predictions(logits)`. "
                 "If they are of separate findings, give `multi_label=True`."
             )
-        logits = task.logits_of(values)
-        return cls(logits if logits.ndim == 3 else logits[None], task.names, {"label": labels, "patient": patients})
+        logits = task.link.logits_of(values)
+        return cls(
+            logits if logits.ndim == 3 else logits[None], columns={"label": labels, "patient": patients}, task=task
+        )
 
     def __len__(self) -> int:
         return self.logits.shape[1]
@@ -102,19 +111,18 @@ class Predictions:
         columns, scores = (
             {name: values[rows] for name, values in part.items()} for part in (self.columns, self.scores)
         )
-        return Predictions(self.logits[:, rows], self.class_names, columns, scores)
+        return dataclasses.replace(self, logits=self.logits[:, rows], columns=columns, scores=scores)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictions, (self.logits, self.class_names, dict(self.columns), dict(self.scores))
+        return Predictions, (self.logits, self.class_names, dict(self.columns), dict(self.scores), self.task, self.unit)
 
     def with_columns(self, **columns: Any) -> Predictions:
         """A copy with more per-case columns, such as `label=` and `patient=`."""
         return dataclasses.replace(self, columns={**self.columns, **columns})
 
-    @functools.cached_property
-    def task(self) -> Task:
-        """One class for each case, or several labels."""
-        return task_for(self.class_names)
+    def with_task(self, task: Task) -> Predictions:
+        """A copy under another task's names."""
+        return dataclasses.replace(self, class_names=task.names, task=task)
 
     @property
     def labels(self) -> np.ndarray:
@@ -133,7 +141,7 @@ class Predictions:
     @functools.cached_property
     def draw_probabilities(self) -> np.ndarray:
         """`[draw, case, class]`."""
-        return _frozen(self.task.probabilities(self.logits.astype(float)))
+        return _frozen(self.task.link.probabilities(self.logits.astype(float)))
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -153,7 +161,7 @@ class Predictions:
     @property
     def aleatoric_matrix(self) -> np.ndarray:
         """`[case, class, class]`: the mean over draws of `diag(p) - p p^T`; with several labels, its diagonal."""
-        return self.task.covariance(self.draw_probabilities)
+        return self.task.link.covariance(self.draw_probabilities)
 
     @property
     def epistemic_matrix(self) -> np.ndarray:
@@ -188,20 +196,20 @@ class Predictions:
             raise InputError(f"There is no score '{name}'. These predictions have {', '.join(self.score_names)}.")
         if name in formulas.NEED_DRAWS and not self.is_stochastic:
             return np.full(len(self), np.nan)
-        return self.task.score(name, self.draw_probabilities)
+        return self.task.link.score(name, self.draw_probabilities)
 
     def to_distribution(self) -> Any:
         """The predictive distribution as a TFP mixture of the draws' own, batched over cases."""
         from tensorflow_probability import distributions as tfd
 
-        draws = self.task.distribution(self.logits.transpose(1, 0, 2).astype(np.float32), tfd)
+        draws = self.task.link.distribution(self.logits.transpose(1, 0, 2).astype(np.float32), tfd)
         return tfd.MixtureSameFamily(tfd.Categorical(logits=np.zeros(len(self.logits), np.float32)), draws)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each case: its columns, probabilities and uncertainties."""
         table = pd.DataFrame(dict(self.columns), index=range(len(self)))
         if "label" in table:
-            table["label"] = self.task.label_texts(self.columns["label"])
+            table["label"] = self.task.coding.texts(self.columns["label"])
         values = {f"p_{name}": self.probabilities[:, at] for at, name in enumerate(self.class_names)}
         return table.assign(
             **values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}}
@@ -213,10 +221,6 @@ class Predictions:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
-
-
-def sums_to_one(probabilities: np.ndarray) -> np.ndarray:
-    return task_for(()).are_probabilities(probabilities)
 
 
 def patient_numbers(predictions: Predictions) -> np.ndarray:
@@ -232,12 +236,6 @@ def count_patients(predictions: Predictions) -> int | None:
     return int(patient_numbers(predictions).max()) + 1 if "patient" in predictions.columns else None
 
 
-def unit_column(predictions: Predictions) -> str | None:
-    """The column that names each case, if cases are pooled units."""
-    names = list(predictions.columns)
-    return names[0] if names[1:2] == [IMAGES] and "file" not in names else None
-
-
 def count_folds(predictions: Predictions) -> int:
     """How many models made these predictions, each of the cases that it held out."""
     return len(np.unique(predictions.columns.get(HELD_OUT_BY, [0])))
@@ -248,7 +246,8 @@ def concatenated(parts: Sequence[Predictions]) -> Predictions:
         {name: np.concatenate([getattr(part, kind)[name] for part in parts]) for name in getattr(parts[0], kind)}
         for kind in ("columns", "scores")
     )
-    return Predictions(np.concatenate([part.logits for part in parts], axis=1), parts[0].class_names, columns, scores)
+    logits = np.concatenate([part.logits for part in parts], axis=1)
+    return dataclasses.replace(parts[0], logits=logits, columns=columns, scores=scores)
 
 
 def sample_rows(count: int, most: int) -> np.ndarray:

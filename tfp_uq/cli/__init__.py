@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tfp_uq.cli.parser import make_parser
 from tfp_uq.cli.warning import showing_warnings
 from tfp_uq.errors import InputError
+from tfp_uq.io.startup import IS_COMMAND
 
 _INTERRUPTED = 130
 
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.propagate = False
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+    mode = IS_COMMAND.set(True)
     try:
         with showing_warnings():
             return given.pop("run")(given) or 0
@@ -37,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\nInterrupted. train, tune, compare and slide resume when run again.", file=sys.stderr)
         return _INTERRUPTED
     finally:
+        IS_COMMAND.reset(mode)
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
     print(f"tfp-uq: error: {message}", file=sys.stderr)

@@ -6,12 +6,10 @@ import os
 import shlex
 from pathlib import Path
 
-import tfp_uq as uq
 from tfp_uq.cli import options
 from tfp_uq.cli.making import announce_study
-from tfp_uq.cli.options import SHEET, Declare, Given, take
-from tfp_uq.cli.predicting import SOME_UNREADABLE, opened_study
-from tfp_uq.cli.startup import start_tensorflow
+from tfp_uq.cli.options import Declare, Given
+from tfp_uq.cli.predicting import SOME_UNREADABLE, opened_study, study_and_images
 from tfp_uq.errors import listing
 
 
@@ -45,21 +43,14 @@ def declare_commands(declare: Declare) -> None:
 
 def select(given: Given) -> int:
     from tfp_uq.data.marks import MARK, RANDOM
-    from tfp_uq.data.unlabelled import Unlabelled
-    from tfp_uq.io.progress import log
-    from tfp_uq.workflows import select as selecting
+    from tfp_uq.workflows.select import check_request
 
-    selecting.check_request(given["count"], given.get("random_share", 0))
-    study, paths = opened_study(given), given.pop("images")
-    files = Unlabelled(paths, study.class_names, **take(given, SHEET))
-    if files.skipped:
-        log.info("Skipped: " + listing(f"{entry['file']} {entry['reason']}" for entry in files.skipped) + ".")
-    for line in (*files.notes, *(f"Warning: {text}" for text in files.warnings)):
-        log.info(line)
-    sheet = selecting.select(study, files, **given)
+    check_request(given["count"], given.get("random_share", 0))
+    paths, (study, files) = given["images"], study_and_images(given)
+    sheet = study.select(files, **given)
     random = int((sheet[MARK] == RANDOM).sum())
     chosen = f", and {len(sheet) - random:,} were chosen and can only train" * (len(sheet) > random)
-    how = ", joined by | (or No Finding)" * study.policy.roles.multi_label
+    how = study.policy.task.coding.how_to_write
     print(
         f"Of {len(files.readable):,} images, {random:,} were drawn at random and can certify{chosen}.\n"
         f"Sheet: {given['out']}\nIn every row, fill in `label` with {listing(study.class_names, 20)}{how}, and keep "
@@ -74,24 +65,4 @@ def select(given: Given) -> int:
 
 
 def adapt(given: Given) -> None:
-    from tfp_uq.cli.checking import goals_of
-    from tfp_uq.io.progress import log
-    from tfp_uq.report.writing import subgroup_columns
-    from tfp_uq.workflows.adapt.local_split import check_outside
-    from tfp_uq.workflows.planning import check_columns
-    from tfp_uq.workflows.saving import check_destination
-
-    study, out = opened_study(given), Path(given.pop("out"))
-    check_outside(study, out)
-    check_destination(out, given.get("overwrite", False))
-    goals = goals_of(given, study.policy.goals)
-    cases = study.load_data(given.pop("data"), **take(given, SHEET))
-    log.info(cases.audit)
-    check_destination(out, given.get("overwrite", False), cases)
-    check_columns(cases, goals)
-    subgroup_columns([*cases.table, "part"], given.get("subgroups", ()))
-    start_tensorflow()
-    from tfp_uq.workflows import adapt as adapting
-
-    adapting.adapt(study, cases, out, **given)
-    announce_study(uq.Study.load(out))
+    announce_study(opened_study(given).adapt(**given))

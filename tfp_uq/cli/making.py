@@ -1,20 +1,16 @@
-"""The commands that start from labelled images. Each checks cheap things first."""
+"""The commands that start from labelled images."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import tfp_uq as uq
 from tfp_uq.cli import options
-from tfp_uq.cli.options import DATA, Declare, Given, take
-from tfp_uq.cli.startup import start_tensorflow
+from tfp_uq.cli.options import Declare, Given, take
 from tfp_uq.cli.warning import warn_once
-from tfp_uq.errors import InputError
 from tfp_uq.models.posteriors import needing_no_training
 from tfp_uq.models.registry import ARCHITECTURES
 from tfp_uq.models.scales import PIXELS
@@ -23,8 +19,6 @@ _MODELS = (
     f"{', '.join(ARCHITECTURES)}, resnet18, resnet50, dinov2-small, vgg16, another KerasHub preset or "
     "keras.applications network, or a trained .keras file to train further"
 )
-# So few epochs leave enough errors for the rule to have something to refer.
-_DEMO = {"model": "bayesian-cnn", "epochs": 4, "batch_size": 32, "folds": 1}
 
 
 def declare_commands(declare: Declare) -> None:
@@ -94,73 +88,35 @@ def declare_commands(declare: Declare) -> None:
 
 
 def demo(given: Given) -> None:
-    from tfp_uq.workflows.demo import write_digits
-    from tfp_uq.workflows.saving import check_destination
+    from tfp_uq.workflows.demo import demo
 
-    folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in itertools.count(1))
-    out = Path(given.pop("out", None) or next(path for path in folders if not (path / "study.json").exists()))
-    check_destination(out, given.get("overwrite", False))
-    write_digits(out / "digits")
-    train({"data": out / "digits", "out": out, **_DEMO, **given})
+    announce_study(demo(**given))
 
 
 def audit(given: Given) -> None:
-    audited = uq.data.load(given["data"], **take(given, DATA)).audit
-    print(json.dumps(dataclasses.asdict(audited), indent=1) if given.get("json") else audited)
+    as_json = given.pop("json", False)
+    audited = uq.data.load(**given).audit
+    print(json.dumps(dataclasses.asdict(audited), indent=1) if as_json else audited)
 
 
 def train(given: Given) -> None:
-    split, out = _checked_split(given), given.pop("out")
-    start_tensorflow()
-    announce_study(uq.train(split, out, **given))
+    announce_study(uq.train(**_with_options(given)))
     if "fold" in given:
-        print(f"Fold {given['fold']} is trained, in {out}. Once all are, run the same command without --fold.")
+        print(f"Fold {given['fold']} is trained, in {given['out']}. Once all are, run the same command without --fold.")
 
 
 def tune(given: Given) -> None:
-    from tfp_uq.training.recipes import check_search
+    from tfp_uq.workflows.tune import tune
 
-    check_search(given.get("trials"), given.get("minutes"))
-    split = _checked_split(given)
-    start_tensorflow()
-    announce_study(uq.tuning.tune(split, given.pop("out"), **given))
+    announce_study(tune(**_with_options(given)))
 
 
 def compare(given: Given) -> None:
-    from tfp_uq.cli.checking import check_compared
-
-    models = given.pop("models")
-    _check_settings(given, models, may_carry_settings=True)
-    cases = _checked_cases(given, is_study=False)
-    check_compared(cases, models, given)
-    start_tensorflow()
-    print(uq.compare(cases, models, given.pop("out"), **given))
+    print(uq.compare(**_with_options(given)))
 
 
 def calibrate(given: Given) -> None:
-    from tfp_uq.cli.checking import check_calibrated, check_model_file, goals_of
-    from tfp_uq.data.overlap import check_no_overlap, check_unseen
-    from tfp_uq.io.progress import log
-    from tfp_uq.training.recipes import Recipe
-
-    check_model_file(given["model"])
-    Recipe("model.keras", **{name: given[name] for name in ("draws", "seed") if name in given})
-    reading, own_sheet = {name: given[name] for name in DATA if name in given}, given.pop("trained_on_labels", None)
-    if own_sheet and "trained_on" not in given:
-        raise InputError("--trained-on-labels needs --trained-on.")
-    cases = _checked_cases(given)
-    check_calibrated(cases, given)
-    if "trained_on" in given:
-        given["trained_on"] = uq.data.load(
-            given["trained_on"],
-            healthy_class=given.get("healthy_class"),
-            **reading | ({"labels": own_sheet} if own_sheet else {}),
-        )
-        log.info(f"The training images:\n{given['trained_on'].audit}")
-        check_no_overlap(given["trained_on"], cases)
-    check_unseen(cases, given.get("trained_on"), given.get("unseen", False), bool(goals_of(given).bounded))
-    start_tensorflow()
-    announce_study(uq.Study.from_model(given.pop("model"), cases, given.pop("out"), **given))
+    announce_study(uq.Study.from_model(given.pop("model"), given.pop("data"), given.pop("out"), **given))
 
 
 def announce_study(study: Any) -> None:
@@ -173,45 +129,8 @@ def announce_study(study: Any) -> None:
     print(f"Study:  {study.path}\nReport: {study.path / 'report' / 'index.html'}")
 
 
-def _check_settings(given: Given, models: list[str], *, may_carry_settings: bool = False) -> None:
-    from tfp_uq.cli.checking import check_model, settings_of
-    from tfp_uq.policy.goals import TARGETS
-    from tfp_uq.training.recipes import check_folds, parse_model, parse_option, sort_settings
+def _with_options(given: Given) -> Given:
+    from tfp_uq.training.recipes import parse_option
 
-    given["options"] = dict(map(parse_option, given.get("options", [])), **take(given, ("width",)))
-    settings = settings_of(given) | {name: given[name] for name in TARGETS if name in given}
-    for model in models:
-        name, own = parse_model(model, settings) if may_carry_settings else (model, settings)
-        check_model(sort_settings(name, own | {"unseen": True})[0])  # a missing file is named first
-        sort_settings(name, own)
-    if not models:  # the data will choose one, but its numbers can be checked now
-        sort_settings("resnet18", settings)
-    check_folds(given.get("folds", 1))
-
-
-def _checked_split(given: Given) -> Any:
-    from tfp_uq.cli.checking import checked_split
-
-    _check_settings(given, [given["model"]] if "model" in given else [])
-    return checked_split(_checked_cases(given), given)
-
-
-def _checked_cases(given: Given, *, is_study: bool = True) -> Any:
-    """Load the data, once all that can be refused without it has been."""
-    from tfp_uq.cli.checking import goals_of
-    from tfp_uq.data.cases import check_classes
-    from tfp_uq.data.units import with_units
-    from tfp_uq.io.progress import log
-    from tfp_uq.workflows.planning import check_columns
-    from tfp_uq.workflows.saving import check_destination
-
-    goals = goals_of(given)
-    if is_study:
-        check_destination(Path(given["out"]), given.get("overwrite", False))
-    cases = with_units(
-        uq.data.load(given.pop("data"), **take(given, DATA), healthy_class=goals.healthy_class), goals.per
-    )
-    log.info(cases.audit)
-    check_classes(cases)
-    check_columns(cases, goals)
-    return cases
+    chosen = dict(map(parse_option, given.get("options", [])), **take(given, ("width",)))
+    return given | {"options": chosen}

@@ -9,13 +9,14 @@ from typing import Any
 
 from tfp_uq.errors import InputError, listing
 from tfp_uq.models.posteriors import POSTERIORS
+from tfp_uq.tasks.kinds import TASKS
 
 Given = dict[str, Any]
 Declare = Callable[[Callable[[Given], int | None], str], argparse.ArgumentParser]  # from its function and summary
 
 COLUMNS = ("file_column", "label_column", "patient_column", "encoding")
 SHEET = ("labels", *COLUMNS, "patient_pattern", "layout")
-DATA = (*SHEET, "frame", "size", "intensity", "augment", "mpp", "multi_label")
+DATA = (*SHEET, "frame", "size", "intensity", "augment", "mpp")
 
 
 def take(given: Given, names: tuple[str, ...]) -> Given:
@@ -86,11 +87,8 @@ def add_labels(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--encoding", metavar="NAME", help="of a sheet that is not Unicode, such as cp1250 or gb18030")
     for name in ("file", "label", "patient"):
         group.add_argument(f"--{name}-column", metavar="C", help=f"the {name} column, if it is not obvious")
-    group.add_argument(
-        "--multi-label",
-        action="store_true",
-        help="an image can have several findings: A|B cells, or --label-column A,B",
-    )
+    for kind in filter(lambda kind: kind.flag, TASKS.values()):
+        group.add_argument("--" + kind.flag.replace("_", "-"), action="store_true", help=kind.summary)
     group.add_argument("--patient-pattern", metavar="REGEX", help="its first group finds the patient in a file's name")
     group.add_argument("--layout", metavar="LEVELS", help="the folder levels, such as patient/class or */class")
     group.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
@@ -160,7 +158,6 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("classes")
     group.add_argument("--positive-class", metavar="C", help="of two, the disease")
     group.add_argument("--healthy-class", action="append", metavar="C", help="a class without disease; repeatable")
-    group.add_argument("--ordered", action="store_true", help="the classes are grades, and their names count upwards")
     group.add_argument("--grades", type=names, metavar="A,B,...", help="the classes in order, lowest first")
     group.add_argument("--tolerance", type=int, metavar="N", help="with --grades: up to N grades off is no error")
     group.add_argument("--refer-from", metavar="GRADE", help="with --grades: this grade or worse is the disease")

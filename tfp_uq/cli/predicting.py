@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from typing import Any
 import tfp_uq as uq
 from tfp_uq.cli import options
 from tfp_uq.cli.options import SHEET, Declare, Given, take
-from tfp_uq.cli.startup import start_tensorflow
 from tfp_uq.cli.warning import warn_once
-from tfp_uq.errors import InputError, listing
+from tfp_uq.errors import InputError
+from tfp_uq.tasks.kinds import take_kind
 
 SOME_UNREADABLE = 3
 
@@ -56,14 +55,12 @@ def add_images(parser: argparse.ArgumentParser, out: str, what: str) -> None:
 
 
 def predict(given: Given) -> int:
-    from tfp_uq.workflows.predict import Request, check_request, predict_to_files
+    from tfp_uq.workflows.predict import Request, predict_to_files
 
+    is_shard = "shard" in given
     study, files = study_and_images(given, may_be_onnx=True)
     paths: Given = {name: Path(path) for name, path in take(given, ("out", "images_out", "worklist")).items()}
-    request = Request(**paths, **take(given, ("context", "stop_early")), is_shard="shard" in given)
-    check_request(study, files, request)
-    if request.stop_early:
-        start_tensorflow()
+    request = Request(**paths, **take(given, ("context", "stop_early")), is_shard=is_shard)
     print(*predict_to_files(study, files, request), sep="\n")
     return list_unreadable(files)
 
@@ -77,12 +74,7 @@ def explain(given: Given) -> int:
 
 
 def export(given: Given) -> None:
-    from tfp_uq.exports.destination import check_export_request
-
-    study, kind = opened_study(given), given.get("format", "savedmodel")
-    check_export_request(Path(given["out"]), kind)
-    start_tensorflow()
-    print(uq.export(study, given["out"], format=kind))
+    print(uq.export(opened_study(given), **given))
 
 
 def opened_study(given: Given, *, may_be_onnx: bool = False) -> Any:
@@ -94,32 +86,25 @@ def opened_study(given: Given, *, may_be_onnx: bool = False) -> Any:
     if is_onnx and not may_be_onnx:
         raise InputError(f"Only predict and slide take an .onnx file. Give the study that {path} was exported from.")
     study = (ExportedStudy if is_onnx else uq.Study)(path, **take(given, ("one_member",)))
-    study.before_keras = start_tensorflow
-    if given.pop("multi_label", False) and not study.policy.roles.multi_label:
-        raise InputError("This study gives one class for each image, so --multi-label does not apply.")
-    changes = take(given, ("frame",)) | ({"source_sizes": None} if given.pop("any_size", False) else {})
-    study.preprocessing = dataclasses.replace(study.preprocessing, **changes)
+    if take_kind(given) not in (None, study.policy.task.kind):
+        raise InputError(
+            f"This study gives {study.policy.task.coding.holds} for each image, so that option does not apply."
+        )
+    study.preprocessing = study.preprocessing.changed(**take(given, ("frame", "any_size")))
     return study
 
 
 def study_and_images(given: Given, *, may_be_onnx: bool = False) -> tuple[Any, Any]:
-    from tfp_uq.data.unlabelled import Unlabelled
-    from tfp_uq.io.progress import log
-
     study = opened_study(given, may_be_onnx=may_be_onnx)
-    files = Unlabelled(given["images"], study.class_names, given.get("shard", (1, 1)), **take(given, SHEET))
-    for note in files.notes:
-        log.info(note)
+    files = study.listed(given.pop("images"), **take(given, (*SHEET, "shard")))
     for warning in files.warnings:
         warn_once(warning, sys.stderr)
-    if files.skipped:
-        log.info("Skipped: " + listing(f"{entry['file']} {entry['reason']}" for entry in files.skipped) + ".")
     return study, files
 
 
 def list_unreadable(files: Any) -> int:
     from tfp_uq.io.progress import log
 
-    for row, reason in sorted(files.unreadable.items()):
-        log.info(f"Given no diagnosis: {files.table.file[row]} {reason}.")
+    for fault in files.faults:
+        log.info(f"Given no diagnosis: {fault}.")
     return SOME_UNREADABLE if files.unreadable else 0

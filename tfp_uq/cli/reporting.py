@@ -40,7 +40,7 @@ def report(given: Given) -> None:
     if given["study"] is None:
         del given["study"]
         refuse(
-            take(given, ("data", *(name for name in DATA if name not in (*COLUMNS, "multi_label")))),
+            take(given, ("data", *(name for name in DATA if name not in COLUMNS))),
             "cannot go with --predictions",
         )
         print(uq.report.report_csv(given.pop("predictions"), out, **given))
@@ -54,12 +54,10 @@ def report(given: Given) -> None:
 
 
 def policy(given: Given) -> None:
-    from tfp_uq.policy.goals import Goals
     from tfp_uq.policy.wording import caveat, promise
 
     study = opened_study(given)
     if given:
-        (study.policy.goals or Goals()).updated(**given).roles_among(study.class_names)
         study.set_policy(**given)
     print(study.policy)
     if (second := study.record.context) is not None:

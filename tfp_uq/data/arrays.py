@@ -12,8 +12,9 @@ import pandas as pd
 
 from tfp_uq.data.feeds import Feed
 from tfp_uq.data.folders.catalogue import Catalogue
-from tfp_uq.data.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.errors import InputError, listing
+from tfp_uq.inputs.input import Input, input_kinds
+from tfp_uq.io.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.io.tables import as_text, key
 
 _MOST_FED_BYTES = 4 << 30  # where a feed's length is not known beforehand
@@ -27,13 +28,18 @@ _KEY_PAIRS = [
 
 def as_images(images: Any) -> np.ndarray:
     images = np.asarray(images)
-    shaped = images.ndim == 3 or (images.ndim == 4 and images.shape[-1] <= 4)
-    if not shaped or images.dtype.kind not in "biuf" or not images.size:
-        raise InputError(
-            "Images must be numbers shaped [case, height, width] or [case, height, width, channels]. "
-            f"Received: {images.dtype} {images.shape}"
-        )
+    kind_of(images)
     return images
+
+
+def kind_of(cases: np.ndarray) -> type[Input]:
+    for kind in input_kinds():
+        if cases.dtype.kind in "biuf" and cases.size and kind.is_array(cases):
+            return kind
+    raise InputError(
+        "Images must be numbers shaped [case, height, width] or [case, height, width, channels]. "
+        f"Received: {cases.dtype} {cases.shape}"
+    )
 
 
 def catalogue_arrays(images: np.ndarray, labels: Any, patients: Any = None, prefix: str = "") -> Catalogue:

@@ -4,41 +4,27 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import hashlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.copies import sketch
 from tfp_uq.data.folders.catalogue import Catalogue
-from tfp_uq.data.names import PARTS
 from tfp_uq.data.sheets.label_checks import label_warnings
-from tfp_uq.data.source import ImageSource
+from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import without_leaks
-from tfp_uq.errors import listing
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import Notice, Unreadable, listing
+from tfp_uq.inputs.input import Input, Inspection
+from tfp_uq.io.names import PARTS
 from tfp_uq.io.progress import bar
 
-BY_IMAGE = (
+OF_THE_SPLIT = "split"  # the kind of notice that does not concern a set which is reported whole
+BY_IMAGE = Notice(
     "No patients are known, so the split is by image. If a patient has several images, results will look "
-    "better than they are: give --patient-column, --patient-pattern or --layout."
+    "better than they are: give --patient-column, --patient-pattern or --layout.",
+    OF_THE_SPLIT,
 )
 _MOST_SKIPPED = 20
-_LEAK = "The given split leaks"
-OF_SPLITS = (BY_IMAGE, _LEAK)  # how the warnings start that do not concern a set which is reported whole
-
-
-class Inspection(NamedTuple):
-    digest: str
-    size: tuple[int, int]
-    depth: str
-    # The least and greatest value of an image over 8 bits; NaN otherwise.
-    low: float
-    high: float
-    limits: tuple[float, float]
-    windowed: bool
-    sketch: bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,17 +80,12 @@ class Audit:
         return "\n".join([*lines, *self.notes, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
-def inspect(source: ImageSource, frame: int | None) -> list[Inspection | UnreadableImage]:
-    def one(row: int) -> Inspection | UnreadableImage:
+def inspect(source: Source, rule: Input) -> list[Inspection | Unreadable]:
+    def one(row: int) -> Inspection | Unreadable:
         try:
-            raster = source.raster(row, frame)
-        except UnreadableImage as error:
+            return rule.inspect(source.decoded(row, rule))
+        except Unreadable as error:
             return error.with_traceback(None)
-        values = raster.values
-        kind = "colour" if values.shape[-1] == 3 else "grey"
-        low, high = (float(values.min()), float(values.max())) if raster.bits > 8 else (np.nan, np.nan)
-        depth = f"{raster.bits}-bit {kind}", low, high, raster.limits, bool(raster.window)
-        return Inspection(digest(values), values.shape[:2], *depth, sketch(values).tobytes())
 
     inspections = []
     with bar("Checking images", len(source.files)) as progress:
@@ -112,15 +93,6 @@ def inspect(source: ImageSource, frame: int | None) -> list[Inspection | Unreada
             inspections.append(inspection)
             progress.update()
     return inspections
-
-
-def digest(values: np.ndarray) -> str:
-    """Equal for the same pixels, whatever the file's name, format or metadata."""
-    if values.shape[-1] == 3 and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
-        values = values[..., :1]
-    hashed = hashlib.sha256(str(values.shape).encode())
-    hashed.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
-    return hashed.hexdigest()[:16]
 
 
 def summarise(
@@ -152,10 +124,11 @@ def summarise(
 
     leaks = {"patients": _on_two_sides(named, "patient", "patient"), "images": _on_two_sides(table, "digest", "file")}
     if "part" in table and (moved := int((without_leaks(table) != table.part).sum())):
-        warnings.append(
-            f"{_LEAK}: some patients or copies lie in more than one part. So that none does, {moved:,} images join "
-            "their patient or copy in the earliest of train, validation, calibration and test."
+        text = (
+            f"The given split leaks: some patients or copies lie in more than one part. So that none does, {moved:,} "
+            "images join their patient or copy in the earliest of train, validation, calibration and test."
         )
+        warnings.append(Notice(text, OF_THE_SPLIT))
     near = table[table.copy_group != ""].groupby("copy_group", sort=False) if "copy_group" in table else ()
     sizes = collections.Counter(inspection.size for inspection in inspections)
     return Audit(
@@ -167,7 +140,7 @@ def summarise(
         if named.empty
         else {"fewest": int(per_patient.min()), "median": float(per_patient.median()), "most": int(per_patient.max())},
         parts={part: count for part in PARTS if "part" in table and (count := int((table.part == part).sum()))},
-        sizes={f"{width}x{height}": count for (height, width), count in sizes.most_common()},
+        sizes={"x".join(map(str, size[::-1])): count for size, count in sizes.most_common()},
         depths=dict(collections.Counter(inspection.depth for inspection in inspections).most_common()),
         duplicate_groups=len(copies),
         conflicting_groups=conflicting,

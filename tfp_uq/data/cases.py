@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.audit import Audit
-from tfp_uq.data.codings import coding_of
-from tfp_uq.data.copies import near_copies
-from tfp_uq.data.names import PARTS
-from tfp_uq.data.source import ImageSource
+from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import SHARES, assign_parts
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.feeding import chunk_length, prefetched
 from tfp_uq.inputs.image.augmentation import check_augmentation
-from tfp_uq.inputs.image.preprocessing import Preprocessing, with_source_sizes
+from tfp_uq.inputs.input import Input
+from tfp_uq.io.names import PARTS
+from tfp_uq.tasks import Task
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -27,20 +27,19 @@ class Cases:
     Attributes:
         table: One row for each image: `file`, `label` (an index into `class_names`), `digest` (of its
             pixels), `copy_group` (of near copies), `patient` and `part` where known, and a sheet's other columns.
-        class_names: In natural order: "2" comes before "10".
+        task: What is asked of each case.
         preprocessing: How files become pixels.
         augment: What `batches` applies unless told otherwise. Held-out parts have none.
         audit: What `load` found in the whole data set.
     """
 
     table: pd.DataFrame
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
+    task: Task
+    preprocessing: Input
     augment: str
     audit: Audit
-    _source: ImageSource
-    # The values that each deep image of the source spans, where a range is still to be fitted.
-    _spans: np.ndarray | None = None
+    _source: Source
+    _is_open: bool = False  # whether a split may still fit the preprocessing
     _held_out: bool = False
     _gated: bool = False  # where the rule was made for other images
 
@@ -51,9 +50,14 @@ class Cases:
         return dataclasses.replace(self, table=self.table.iloc[np.atleast_1d(np.arange(len(self))[rows])])
 
     @property
+    def class_names(self) -> tuple[str, ...]:
+        """In natural order: "2" comes before "10"."""
+        return self.task.names
+
+    @property
     def labels(self) -> np.ndarray:
         """Each case's class index. With several labels, `[case, label]`: 1, 0, or -1 if unknown."""
-        return coding_of(self.class_names).labels(self.table.label)
+        return self.task.coding.labels(self.table.label)
 
     @property
     def patients(self) -> np.ndarray | None:
@@ -61,7 +65,7 @@ class Cases:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return (*self.preprocessing.size, 3)
+        return self.preprocessing.shape
 
     def images(self, rows: Any = slice(None)) -> np.ndarray:
         """Float32 `[case, height, width, 3]`, 0 to 255."""
@@ -113,59 +117,48 @@ class Split(NamedTuple):
     test: Cases
 
 
-def source_of(cases: Cases) -> ImageSource:
+def source_of(cases: Cases) -> Source:
     return cases._source
 
 
 def near_copies_of(known: Cases, new: Cases) -> np.ndarray:
     """Whether each of the `new` cases shows the same picture as one of the `known`."""
     rows = [(cases, row) for cases in (known, new) for row in cases.table.index]
-    sketches = np.concatenate([cases._source.sketches[cases.table.index] for cases in (known, new)])
-    pairs = near_copies(sketches, lambda at: rows[at][0]._source.raster(rows[at][1], known.preprocessing.frame).values)
+    rule, found = known.preprocessing, [cases._source.found[row] for cases, row in rows]
+    pairs = rule.near_copies(found, lambda at: rows[at][0]._source.decoded(rows[at][1], rule))
     first, second = np.sort(pairs).T
     return np.isin(np.arange(len(new)), second[first < len(known)] - len(known))
 
 
 def check_classes(cases: Cases) -> None:
     if cases.table.label.nunique() < 2:
-        only = coding_of(cases.class_names).texts(cases.labels)[0]
+        only = cases.task.coding.texts(cases.labels)[0]
         raise InputError(
             f"{cases._source.origin or 'The data'} has only one class, '{only}'. Training needs two or more."
         )
 
 
 def split_as(cases: Cases, parts: np.ndarray) -> Split:
+    rule, training = cases.preprocessing, cases.table.index[parts == "train"]
+    rule = rule.fitted([cases._source.found[row] for row in training]) if cases._is_open else rule
     whole = dataclasses.replace(
-        cases,
-        table=cases.table.assign(part=parts),
-        preprocessing=with_source_sizes(_fitted_preprocessing(cases[parts == "train"]), cases.audit.sizes),
-        _spans=None,
+        cases, table=cases.table.assign(part=parts), preprocessing=rule.knowing(cases.audit.sizes), _is_open=False
     )
     held_out = dataclasses.replace(whole, augment="none", _held_out=True)
     return Split(*((whole if part == "train" else held_out)[parts == part] for part in PARTS))
 
 
-def _fitted_preprocessing(cases: Cases) -> Preprocessing:
-    """With one intensity range for all, where these images leave their declared depth mostly unused."""
-    if cases._spans is None or not len(spans := pd.DataFrame(cases._spans[cases.table.index]).dropna()):
-        return cases.preprocessing
-    # A stray hot pixel in one scan should not set the range for all.
-    low, high = spans[0].quantile(0.01, "lower"), spans[1].quantile(0.99, "higher")
-    floor, ceiling = spans[2].min(), spans[3].max()
-    fits = floor <= low and high <= ceiling and high - low > (ceiling - floor) / 2
-    return (
-        cases.preprocessing if fits or low == high else dataclasses.replace(cases.preprocessing, intensity=(low, high))
-    )
+def as_seen_by(cases: Cases, preprocessing: Input | None, task: Task) -> Cases:
+    """With a trained model's rule, if it has one, and its class order."""
+    if task.coding != cases.task.coding:
+        table = cases.table.assign(label=task.coding.renumbered(cases.table.label.to_numpy(), cases.task.coding))
+        cases = dataclasses.replace(cases, table=table, task=task.with_roles(cases.task.roles))
+    return cases if preprocessing is None else dataclasses.replace(cases, preprocessing=preprocessing, _gated=True)
 
 
-def as_seen_by(cases: Cases, preprocessing: Preprocessing, class_names: tuple[str, ...]) -> Cases:
-    """With a trained model's rule and class order."""
-    table = cases.table.assign(label=coding_of(class_names).renumbered(cases.table.label.to_numpy(), cases.class_names))
-    return dataclasses.replace(cases, table=table, class_names=class_names, preprocessing=preprocessing, _gated=True)
-
-
-def chunks_of(cases: Cases, size: int) -> Iterator[np.ndarray]:
-    return (cases.images(slice(start, start + size)) for start in range(0, len(cases), size))
+def read_ahead(cases: Cases) -> Iterator[np.ndarray]:
+    size = chunk_length(cases.input_shape)
+    return prefetched(cases.images(slice(start, start + size)) for start in range(0, len(cases), size))
 
 
 def columns_of(cases: Cases) -> dict[str, np.ndarray]:
@@ -176,5 +169,5 @@ def counts_of(cases: Cases) -> dict[str, Any]:
     return {
         "images": len(cases),
         "patients": None if cases.patients is None else len(set(cases.patients) - {""}),
-        "classes": coding_of(cases.class_names).counts(cases.labels),
+        "classes": cases.task.coding.counts(cases.labels),
     }

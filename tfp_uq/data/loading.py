@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.arrays import as_images, catalogue_arrays, is_one_hot, read_feed, read_npz
-from tfp_uq.data.audit import Inspection, inspect, summarise
+from tfp_uq.data.arrays import as_images, catalogue_arrays, is_one_hot, kind_of, read_feed, read_npz
+from tfp_uq.data.audit import inspect, summarise
 from tfp_uq.data.cases import Cases
-from tfp_uq.data.codings import coding_of
-from tfp_uq.data.copies import SIDE, near_copies
 from tfp_uq.data.feeds import Feed, is_feed
-from tfp_uq.data.findings import Findings
-from tfp_uq.data.folders.catalogue import Catalogue, read_names
+from tfp_uq.data.folders.catalogue import Catalogue, kind_in, read_names
 from tfp_uq.data.folders.reading import check_unread_sheets, open_sheet, read_folder
 from tfp_uq.data.marks import count_unlabelled, sample_fault
-from tfp_uq.data.names import class_order, same_form, unify
 from tfp_uq.data.sheets.columns import Columns
-from tfp_uq.data.sheets.label_checks import check_are_classes
 from tfp_uq.data.sheets.reading import join_sheet, listed_files, read_sheet
-from tfp_uq.data.source import ImageSource
+from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import components
-from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.errors import InputError, listing
 from tfp_uq.inputs.image.augmentation import check_augmentation
-from tfp_uq.inputs.image.preprocessing import Intensity, Preprocessing, Size
+from tfp_uq.inputs.image.preprocessing import Intensity, Size
+from tfp_uq.inputs.input import Input, Inspection, input_kinds
+from tfp_uq.io.names import unify
+from tfp_uq.tasks import task_for
+from tfp_uq.tasks.kinds import take_kind
 
-_SIDES = (8, 224)  # bounds on the size chosen when none is given
+if TYPE_CHECKING:
+    from tfp_uq.tasks.classes.reading import LabelReader
 
 
 def load(
@@ -53,6 +51,7 @@ def load(
     mpp: float | None = None,
     multi_label: bool = False,
     healthy_class: str | Sequence[str] | None = None,
+    **other_tasks: bool,
 ) -> Cases:
     """Find, check and label images. What was skipped, and why, is in the result's `audit`.
 
@@ -76,29 +75,32 @@ def load(
             or cells such as `A|B`. A matrix in which some row has two says so itself; `class_names` names its columns.
         healthy_class: With several labels, a column or name that means no finding, and so is no label.
     """
-    preprocessing = Preprocessing(size, "window" if intensity is None else intensity, frame, mpp=mpp)
+    flags = {"multi_label": multi_label, **other_tasks}
+    reader = task_for(class_names, take_kind(flags)).label_reader(healthy_class)
+    if flags:
+        raise InputError(f"Unknown setting {listing(flags)}.")
+    given = {"size": size, "intensity": intensity, "frame": frame, "mpp": mpp}
+    options = {name: value for name, value in given.items() if value is not None}
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
     named = Columns(file_column, label_column, patient_column)
-    findings = Findings.if_wanted(multi_label, class_names, healthy_class)
-    if isinstance(data, str | Path) and Path(data).expanduser().is_dir():
+    if isinstance(data, str | Path) and (root := Path(data).expanduser()).is_dir():
         if patients is not None:
             raise InputError("`patients` is for arrays. For a folder, give a sheet, a `layout` or a `patient_pattern`.")
-        array, sheet = None, open_sheet(labels, named, encoding, patient_pattern)
-        catalogue = read_folder(Path(data).expanduser(), layout, class_names, for_sheet=sheet is not None, frame=frame)
+        array, rule = None, kind_in(root).from_options(**options)
+        sheet = open_sheet(labels, named, encoding, patient_pattern)
+        catalogue = read_folder(root, rule, layout, class_names, for_sheet=sheet is not None)
         if sheet is not None:
-            sheet.join(catalogue, findings=findings)
+            sheet.join(catalogue, reader)
     else:
-        array, catalogue = _catalogue(data, labels, patients, named, findings, class_names)
-    if (matrix := catalogue.matrix) is not None and (findings or not is_one_hot(matrix)):
-        findings = findings or Findings.if_wanted(((matrix == 1).sum(axis=1) > 1).any(), class_names, healthy_class)
-        if findings is None:
-            raise InputError(
-                f"The labels are shaped {matrix.shape} and not one-hot. "
-                "If an image can have several, give --multi-label."
-            )
-        headings = list(map(str, labels)) if isinstance(labels, pd.DataFrame) else None
-        catalogue.table["label"] = findings.of_matrix(matrix, headings)
+        array, catalogue = _catalogue(data, labels, patients, named, reader)
+        rule = (_kind_of_files(catalogue) if array is None else kind_of(array)).from_options(**options)
+    if (matrix := catalogue.matrix) is not None and not (reader.reads_folders and is_one_hot(matrix)):
+        reader, headings = (
+            reader.for_matrix(matrix),
+            list(map(str, labels)) if isinstance(labels, pd.DataFrame) else None,
+        )
+        catalogue.table["label"] = reader.of_matrix(matrix, headings)
     if array is None:
         read_names(catalogue, patient_pattern)
     origin = str(data) if isinstance(data, str | Path) else "The data"
@@ -109,50 +111,51 @@ def load(
             f"{origin} has no labels: put images in one folder for each class, or give a sheet with --labels."
         )
 
-    source = ImageSource(catalogue.table.file, catalogue.root, array)
+    source = Source(catalogue.table.file, catalogue.root, array)
     if isinstance(data, str | Path):
         source.origin = Path(data).expanduser().resolve()
-    inspections = _keep_usable(catalogue, source, frame, origin)
+    inspections = _keep_usable(catalogue, source, rule, origin)
     table = catalogue.table
-    _mark_near_copies(table, source, inspections, frame)
+    _mark_near_copies(table, source, rule)
     for column, what in (("label", "Labels"), ("patient", "Patient IDs")):
         if column in table:
             table[column], merged = unify(table[column], what)
             catalogue.warnings += merged
     if "patient" in table and not table.patient.any():
         del table["patient"]
-    names, truth = _coded(catalogue, class_names, findings, origin)
-    coding = coding_of(names)
-    if class_names is None and findings is None:
-        check_are_classes(coding.counts(truth))
-    coded = coding.column(truth)
+    task, truth = reader.coded(table.label, origin)
+    catalogue.notes += reader.notes
+    catalogue.warnings += reader.warnings
+    coded, table["label"] = task.coding.column(truth), task.coding.texts(truth)
     if augment is None and catalogue.augment != "none":
         catalogue.notes.append(
             "These are IDC tissue patches, which have no upright and whose staining differs between slides. So "
             "`train` flips them and varies their stains; --augment flips or --augment none changes that."
         )
 
-    spans = np.full((len(source.files), 4), np.nan)
-    spans[table.index] = [(found.low, found.high, *found.limits) for found in inspections]
-    needs_range = intensity is None and any(not found.windowed and found.low <= found.high for found in inspections)
     return Cases(
         table.assign(label=pd.Series(coded, table.index, coded.dtype)),
-        names,
-        dataclasses.replace(preprocessing, size=preprocessing.size or _usual_size(inspections)),
+        task,
+        rule.settled(inspections),
         check_augmentation(augment or catalogue.augment),
-        summarise(catalogue, inspections, names, coding.present(truth)),
+        summarise(catalogue, inspections, task.names, task.coding.present(truth)),
         source,
-        spans if needs_range else None,
+        intensity is None,
     )
 
 
+def _kind_of_files(catalogue: Catalogue) -> type[Input]:
+    kinds, files = input_kinds(), catalogue.table.file
+    return next((kind for kind in kinds if any(kind.is_file(Path(file)) for file in files)), kinds[0])
+
+
 def _catalogue(
-    data: Any, labels: Any, patients: Any, named: Columns, findings: Findings | None, class_names: Sequence[str] | None
+    data: Any, labels: Any, patients: Any, named: Columns, reader: LabelReader
 ) -> tuple[np.ndarray | None, Catalogue]:
     if isinstance(data, pd.DataFrame):
         sheet = read_sheet(data, named)
         catalogue = listed_files(sheet, named)
-        join_sheet(catalogue, sheet, named, "the table", whole_paths=True, findings=findings)
+        join_sheet(catalogue, sheet, named, "the table", reader, whole_paths=True)
         return None, catalogue
     if is_feed(data):
         return read_feed(Feed(data), labels, patients)
@@ -167,17 +170,17 @@ def _catalogue(
         raise InputError(f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone.")
     if named != Columns():
         raise InputError("The column options describe a sheet, and an .npz file has none.")
-    return read_npz(path, class_names)
+    return read_npz(path, reader.known)
 
 
-def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, origin: str) -> list[Inspection]:
+def _keep_usable(catalogue: Catalogue, source: Source, rule: Input, origin: str) -> list[Inspection]:
     """Drop what cannot be used. The table's index stays the source's row."""
     table = catalogue.table
     parts = table.part if "part" in table else ["train"] * len(table)
-    usable, catalogue.unlabelled = {}, count_unlabelled(table)
+    usable, catalogue.unlabelled = source.found, count_unlabelled(table)
     catalogue.sample_fault = sample_fault(table)
     for row, (file, label, part, found) in enumerate(
-        zip(table.file, table.label, parts, inspect(source, frame), strict=True)
+        zip(table.file, table.label, parts, inspect(source, rule), strict=True)
     ):
         if not isinstance(found, Inspection):
             catalogue.skip(file, found.reason)
@@ -194,46 +197,12 @@ def _keep_usable(catalogue: Catalogue, source: ImageSource, frame: int | None, o
     return list(usable.values())
 
 
-def _mark_near_copies(table: pd.DataFrame, source: ImageSource, found: list[Inspection], frame: int | None) -> None:
+def _mark_near_copies(table: pd.DataFrame, source: Source, rule: Input) -> None:
     """Give the images of one picture a `copy_group`: the least of their digests."""
-    source.sketches = np.zeros((len(source.files), SIDE, SIDE), np.uint8)
-    source.sketches[table.index] = np.frombuffer(b"".join(each.sketch for each in found), np.uint8).reshape(
-        -1, SIDE, SIDE
-    )
     distinct = table.digest.drop_duplicates().sort_values()
-    pairs = near_copies(source.sketches[distinct.index], lambda at: source.raster(distinct.index[at], frame).values)
+    found = [source.found[row] for row in distinct.index]
+    pairs = rule.near_copies(found, lambda at: source.decoded(distinct.index[at], rule))
     if len(pairs):
         groups = distinct.groupby(components(pairs.T, len(distinct)))
         names = groups.transform("first").where(groups.transform("size") > 1, "")
         table["copy_group"] = table.digest.map(dict(zip(distinct, names, strict=True)))
-
-
-def _coded(
-    catalogue: Catalogue, class_names: Sequence[str] | None, findings: Findings | None, origin: str
-) -> tuple[tuple[str, ...], np.ndarray]:
-    table = catalogue.table
-    if findings is None:
-        names = class_order(table.label) if class_names is None else _as_known(table, tuple(class_names), origin)
-        return names, table.label.map({name: at for at, name in enumerate(names)}).to_numpy(int)
-    coded = findings.coded(table.label, origin)
-    catalogue.notes += findings.notes
-    catalogue.warnings += findings.warnings
-    return coded
-
-
-def _as_known(table: pd.DataFrame, class_names: tuple[str, ...], origin: str) -> tuple[str, ...]:
-    known = {same_form(name): name for name in class_names}
-    if strangers := sorted(label for label in set(table.label) if same_form(label) not in known):
-        raise InputError(
-            f"{origin} has classes that the model does not: {listing(strangers)}. It knows {listing(class_names, 20)}."
-            + did_you_mean(strangers[0], class_names)
-        )
-    table["label"] = table.label.map({label: known[same_form(label)] for label in set(table.label)})
-    return class_names
-
-
-def _usual_size(inspections: list[Inspection]) -> tuple[int, int]:
-    height, width = collections.Counter(found.size for found in inspections).most_common(1)[0][0]
-    if max(height, width) > _SIDES[1]:
-        return _SIDES[1], _SIDES[1]
-    return max(height, _SIDES[0]), max(width, _SIDES[0])

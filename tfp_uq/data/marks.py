@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import same_form
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import same_form
 from tfp_uq.io.tables import key
 
 if TYPE_CHECKING:

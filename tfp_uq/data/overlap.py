@@ -10,9 +10,9 @@ import pandas as pd
 
 from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, source_of, split_as
 from tfp_uq.data.marks import may_only_train
-from tfp_uq.data.names import PARTS, same_form
-from tfp_uq.data.splitting import linked_groups, stratified_parts, without_leaks
-from tfp_uq.errors import InputError, listing
+from tfp_uq.data.splitting import check_apart, linked_groups, stratified_parts, without_leaks
+from tfp_uq.errors import InputError
+from tfp_uq.io.names import PARTS
 from tfp_uq.io.progress import log
 
 # Without the training images, a share of these shows what familiar images look like.
@@ -64,30 +64,17 @@ def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certif
 
 
 def check_no_overlap(trained_on: Cases, *unseen: Cases) -> None:
-    seen_patients = set(map(same_form, trained_on.table.get("patient", ()))) - {""}
-    seen_images = set(trained_on.table.digest)
-    images = [file for part in unseen for file in part.table.file[part.table.digest.isin(seen_images)]]
-    patients = {
-        name for part in unseen for name in set(part.table.get("patient", ())) if same_form(name) in seen_patients
-    }
-    for what, shared in (("images", images), ("patients", patients)):
-        if shared:
-            raise InputError(
-                f"The data overlaps with what the model was trained on, in {len(shared):,} {what} "
-                f"({listing(sorted(shared))}). A model is judged only on cases that it has never seen: remove them."
-            )
+    why = "A model is judged only on cases that it has never seen: remove them."
+    tables = pd.concat([part.table for part in unseen])
+    check_apart(trained_on.table, tables, "The data overlaps with what the model was trained on, in", why)
 
 
 def kept_apart(split: Split) -> Split:
     """For parts that were put together by hand. One that was loaded alone loses its near copies of earlier parts."""
-    table = pd.concat([part.table.assign(part=name) for name, part in split._asdict().items()], ignore_index=True)
-    if (is_cut := table.groupby(linked_groups(table)).part.transform("nunique") > 1).any():
-        raise InputError(
-            f"The parts of this split overlap: {is_cut.sum():,} images share a patient or a copy with another part "
-            f"({listing(table.file[is_cut])}). `Cases.split` keeps those together."
-        )
     parts = split._asdict()
     for earlier, later in itertools.combinations(parts, 2):
+        opening = f"The parts of this split overlap: {earlier} and {later} share"
+        check_apart(parts[earlier].table, parts[later].table, opening, "`Cases.split` keeps those together.")
         if source_of(parts[earlier]) is not source_of(parts[later]):
             groups = linked_groups(parts[later].table)
             is_seen = np.isin(groups, groups[near_copies_of(parts[earlier], parts[later])])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tfp_uq.data.marks import may_only_train
-from tfp_uq.data.names import PARTS
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import PARTS, same_form
 
 SHARES = (0.60, 0.10, 0.15, 0.15)
 _ATTEMPTS = 200
@@ -24,6 +25,17 @@ def linked_groups(table: pd.DataFrame) -> np.ndarray:
         first = pd.Series(rows).groupby(values).transform("first").to_numpy()
         links.append(np.stack([rows, first])[:, values != ""])
     return components(np.concatenate(links, axis=1), len(rows))
+
+
+def check_apart(one: Any, other: Any, opening: str, why: str) -> None:
+    """Refuse two sets of cases that share an image or a patient. Each is a table, or a mapping of columns."""
+
+    for column, what in (("digest", "images"), ("copy_group", "images"), ("patient", "patients")):
+        known = {same_form(str(value)) for value in set(one.get(column, ())) if pd.notna(value)} - {""}
+        shown = other.get("file" if what == "images" else column, other.get(column, ()))
+        pairs = set(zip(other.get(column, ()), shown, strict=False))
+        if names := sorted({str(name) for value, name in pairs if same_form(str(value)) in known}):
+            raise InputError(f"{opening} {len(names):,} {what} ({listing(names)}). {why}")
 
 
 def components(links: np.ndarray, count: int) -> np.ndarray:

@@ -12,9 +12,9 @@ import pandas as pd
 from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.marks import MARK
-from tfp_uq.data.names import same_form
-from tfp_uq.data.sheets.columns import PATIENT_NAMES, UNITS_AS_PATIENTS, unless_missing
-from tfp_uq.errors import InputError, listing
+from tfp_uq.data.sheets.columns import PATIENT_NAMES, STAND_IN, unit_note, unless_missing
+from tfp_uq.errors import InputError, Notice, listing
+from tfp_uq.io.names import same_form
 from tfp_uq.io.tables import as_text, find_column, key
 
 SLIDE_NAMES = ("slide", "slideid", "slidename")
@@ -79,7 +79,7 @@ def with_units(cases: Cases, name: str | None) -> Cases:
         return dataclasses.replace(cases, table=table)
     audit = dataclasses.replace(
         cases.audit,
-        notes=[*cases.audit.notes, f"{UNITS_AS_PATIENTS} '{column}' counts as a patient of its own."],
+        notes=[*cases.audit.notes, Notice(unit_note(column).anonymous, STAND_IN)],
         warnings=[text for text in cases.audit.warnings if text != BY_IMAGE],
     )
     return dataclasses.replace(cases, table=table, audit=audit)

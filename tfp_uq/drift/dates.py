@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import whole_number
 from tfp_uq.errors import InputError
+from tfp_uq.io.names import whole_number
 from tfp_uq.io.tables import MISSING, as_text
 
 _FORMATS = {"day-first": "%d %m {}", "month-first": "%m %d {}", "year-first": "{} %m %d"}

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import same_form, unify, whole_number
 from tfp_uq.data.sheets.columns import (
     FILE_NAMES,
     PATIENT_NAMES,
@@ -22,11 +20,12 @@ from tfp_uq.data.sheets.columns import (
 )
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import same_form, unify, whole_number
 from tfp_uq.io.tables import find_column, key, notes_of, read_table
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import numbers_in, refuse
-from tfp_uq.predictions_csv.probabilities import is_probability_heading, probability_columns
-from tfp_uq.tasks import Task, task_for
+from tfp_uq.tasks import Task
+from tfp_uq.tasks.classes.probability_columns import is_probability_heading, probability_columns
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -37,12 +36,12 @@ class Log(NamedTuple):
     warnings: list[str]
 
 
-def read_log(path: Path, class_names: Sequence[str], named: Columns, encoding: str | None = None) -> Log:
+def read_log(path: Path, task: Task, named: Columns, encoding: str | None = None) -> Log:
     headings = {*FILE_NAMES, *PATIENT_NAMES, UNFAMILIARITY, *map(key, filter(None, dataclasses.astuple(named)))}
     table = read_table(path, lambda cell: key(cell) in headings or is_probability_heading(cell), encoding)
     notes, warnings = notes_of(table), []
     table = table.map(unless_missing)
-    of_class = _class_columns(table, class_names, path)
+    of_class = _class_columns(table, task, path)
     answered = (table[list(of_class.values())] != "").any(axis=1)
     if not answered.any():
         raise InputError(f"{path}: no row has probabilities.")
@@ -68,7 +67,7 @@ def read_log(path: Path, class_names: Sequence[str], named: Columns, encoding: s
         warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the images best.")
     rest = table.drop(columns=[*of_class.values(), "label", "patient", "file"], errors="ignore")
     columns = {name: cells.to_numpy() for name, cells in rest.items()}
-    patient = patient or unit_column(rest.drop(columns=[file], errors="ignore"), len(class_names), path)
+    patient = patient or unit_column(rest.drop(columns=[file], errors="ignore"), len(task.names), path)
     if file:
         columns["file"] = table[file].to_numpy()
     if patient:
@@ -79,13 +78,13 @@ def read_log(path: Path, class_names: Sequence[str], named: Columns, encoding: s
     said = f"Probabilities in {listing(map(repr, of_class.values()), 20)}" + f"; patients in '{patient}'" * bool(
         patient
     )
-    task = task_for(class_names)
-    logits = task.logits_of(_probabilities(table, of_class, task, path))[None]
-    return Log(Predictions(logits, class_names, columns, scores), [f"{said}.", *notes], warnings)
+    logits = task.link.logits_of(_probabilities(table, of_class, task, path))[None]
+    return Log(Predictions(logits, (), columns, scores, task), [f"{said}.", *notes], warnings)
 
 
-def _class_columns(table: pd.DataFrame, class_names: Sequence[str], path: Path) -> dict[int, str]:
+def _class_columns(table: pd.DataFrame, task: Task, path: Path) -> dict[int, str]:
     """By each class's index. One column will do for two classes, if it names its class."""
+    class_names = task.names
     expected = listing((f"p_{name}" for name in class_names), 20)
     try:
         named = probability_columns(table, pd.Series(class_names, name="", dtype=object), path)
@@ -93,7 +92,7 @@ def _class_columns(table: pd.DataFrame, class_names: Sequence[str], path: Path) 
         named = {}
     known = {same_form(name): at for at, name in enumerate(class_names)}
     of_class = {known.get(same_form(name), -1): column for name, column in named.items()}
-    is_binary = len(class_names) == 2 and task_for(class_names).link == "softmax"
+    is_binary = task.link.free_outputs(len(class_names)) == 1
     if -1 in of_class or len(of_class) < (1 if is_binary else len(class_names)):
         raise InputError(
             f"{path} should have one column of probabilities for each of this study's classes ({expected}), "
@@ -108,7 +107,7 @@ def _probabilities(table: pd.DataFrame, of_class: dict[int, str], task: Task, pa
         refuse((values[at] < 0) | (values[at] > 1), table[column], path, "is not a probability between 0 and 1.")
     rest = 1 - sum(values.values())
     probabilities = np.stack([values.get(at, rest) for at in range(len(task.names))], axis=1)
-    if len(off := np.flatnonzero(~task.are_probabilities(probabilities))):
+    if len(off := np.flatnonzero(~task.link.are_probabilities(probabilities))):
         total = probabilities[off[0]].sum()
         raise InputError(f"{path}, line {table.index[off[0]]}: {listing(of_class.values())} sum to {total:.3g}, not 1.")
     return probabilities

@@ -11,7 +11,6 @@ from tfp_uq.predictions import Predictions
 
 BINS = 15
 _SIMULATIONS = 200
-_VARIANTS = {"softmax": "top-label, equal-width bins", "sigmoid": "all labels pooled, equal-width bins"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,8 +51,8 @@ def calibration_error(results: Predictions | Decisions, *, bins: int = BINS) -> 
     With several labels, it is that of all their probabilities together.
     """
     cases = as_decisions(results)
-    _, confidence, right = cases.task.claims(cases.probabilities, cases.labels)
-    return calibration_of(confidence, right, bins, _VARIANTS[cases.task.link])
+    _, confidence, right = cases.task.metrics.claims(cases.probabilities, cases.labels)
+    return calibration_of(confidence, right, bins, cases.task.metrics.calibration)
 
 
 def calibration_of(confidence: np.ndarray, right: np.ndarray, bins: int, variant: str) -> CalibrationError:

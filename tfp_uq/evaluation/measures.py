@@ -55,7 +55,7 @@ class Sample(Units):
             raise InputError("There are no cases to evaluate.")
         super().__init__(units)
         self.cases, self.task, self.probabilities, self.wrong = cases, cases.task, cases.probabilities, cases.wrong
-        self.classes, self.is_exact = len(cases.class_names), self.task.is_exact(cases.prediction, cases.labels)
+        self.classes, self.is_exact = len(cases.class_names), self.task.coding.is_exact(cases.prediction, cases.labels)
         self.truth, self.decided = map(self.task.coding.present, (cases.labels, cases.prediction))
 
 

@@ -13,7 +13,6 @@ from natsort import natsorted
 from tfp_uq.decisions import Decisions, as_decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation.calibration_line import Intercept, Slope
-from tfp_uq.evaluation.labels import one_label_measures
 from tfp_uq.evaluation.measures import TAIL, Limits, Mean, Measure, Sample, Units
 from tfp_uq.evaluation.scoring import Scorer, metrics
 from tfp_uq.evaluation.selective import aurc
@@ -51,14 +50,12 @@ def by_label(results: Results, *, resamples: int = RESAMPLES, seed: int = 0) -> 
     under a policy that rules findings out, the share of cases `ruled_out` and of true cases `missed` by that.
     """
     cases = as_decisions(results)
-    if cases.labels.ndim == 1:
-        raise InputError("These cases have one class each. `by_group(results, 'label')` gives figures by class.")
     patients = patient_numbers(cases.calibrated)
     sample = Sample(cases, patients)
     measures = {
         (label, name): measure
         for at, label in enumerate(cases.class_names)
-        for name, measure in one_label_measures(sample, at).items()
+        for name, measure in cases.task.metrics.of_one_label(sample, at).items()
     }
     rows = _intervals([(measure, (0, 1)) for measure in measures.values()], patients, resamples, seed)
     return pd.DataFrame(

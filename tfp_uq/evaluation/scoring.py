@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,8 @@ import pandas as pd
 
 from tfp_uq.decisions import Decisions, as_decisions
 from tfp_uq.errors import InputError
-from tfp_uq.evaluation.labels import label_measures
-from tfp_uq.evaluation.measures import Measure, Sample
-from tfp_uq.evaluation.table import METRICS
+from tfp_uq.evaluation.measures import Sample
 from tfp_uq.predictions import Predictions
-from tfp_uq.tasks import Labels, Task
 
 
 def metrics(results: Predictions | Decisions) -> dict[str, float]:
@@ -37,24 +33,7 @@ def metrics(results: Predictions | Decisions) -> dict[str, float]:
 def confusion_matrix(results: Predictions | Decisions) -> pd.DataFrame:
     """Counts, with true classes as rows and decided ones as columns. With several labels, each one's four outcomes."""
     cases = as_decisions(results)
-    return _confusion(cases.task, cases)
-
-
-@functools.singledispatch
-def _confusion(task: Task, cases: Decisions) -> pd.DataFrame:
-    names = list(cases.class_names)
-    counts = np.bincount(cases.labels * len(names) + cases.prediction, minlength=len(names) ** 2)
-    return pd.DataFrame(counts.reshape(len(names), -1), pd.Index(names, name="true"), pd.Index(names, name="decided"))
-
-
-@_confusion.register
-def _confusion_of_labels(task: Labels, cases: Decisions) -> pd.DataFrame:
-    outcomes = {"true_positive": (1, 1), "false_negative": (1, 0), "false_positive": (0, 1), "true_negative": (0, 0)}
-    counts = {
-        name: ((cases.labels == true) & (cases.prediction == made)).sum(axis=0)
-        for name, (true, made) in outcomes.items()
-    }
-    return pd.DataFrame(counts, pd.Index(task.names, name="label"))
+    return cases.task.metrics.confusion(cases)
 
 
 def net_benefit(results: Predictions | Decisions, thresholds: Any = None) -> pd.DataFrame:
@@ -73,22 +52,12 @@ def net_benefit(results: Predictions | Decisions, thresholds: Any = None) -> pd.
     return pd.DataFrame(benefits, pd.Index(thresholds, name="threshold")) / len(cases)
 
 
-@functools.singledispatch
-def _measures(task: Task, sample: Sample) -> dict[str, Measure | None]:
-    return {name: metric.measure(sample) for name, metric in METRICS.items()}
-
-
-@_measures.register
-def _measures_of_labels(task: Labels, sample: Sample) -> dict[str, Measure | None]:
-    return label_measures(sample)
-
-
 class Scorer:
     """`metrics` as a function of the weights of units: by default, of cases."""
 
     def __init__(self, cases: Decisions, units: np.ndarray | None = None) -> None:
         sample = Sample(cases, np.arange(len(cases)) if units is None else units)
-        measures = _measures(sample.task, sample)
+        measures = sample.task.metrics.measures(sample)
         self.measures = {name: measure for name, measure in measures.items() if measure is not None}
 
     @np.errstate(invalid="ignore", divide="ignore")

@@ -128,7 +128,7 @@ def _average_precision(sample: Sample) -> Measure:
 
 
 def _ece(sample: Sample) -> Measure:
-    _, confidence, right = sample.task.claims(sample.probabilities, sample.cases.labels)
+    _, confidence, right = sample.task.metrics.claims(sample.probabilities, sample.cases.labels)
     return BinnedGap(sample, confidence_bins(confidence, BINS), right - confidence)
 
 

@@ -12,14 +12,13 @@ from keras import ops
 
 from tfp_uq import formulas
 from tfp_uq.decisions import REASONS
-from tfp_uq.inference.inputs import input_shape_of
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.inputs.image.faults import CAUSES, Fault, fault_if, first_fault
-from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.inputs.feeding import input_shape_of
+from tfp_uq.inputs.input import Input
+from tfp_uq.inputs.serving import CAUSES, Fault, fault_if, first_fault
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.policy import Policy
-from tfp_uq.policy.policy import for_lone_images
 
 # The policy's reasons, and then the faults, worded as in a predictions CSV.
 SERVED_REASONS = (*REASONS, *(f"unreadable: {CAUSES[fault]}" for fault in Fault if fault))
@@ -36,7 +35,7 @@ class Served:
     policy: Policy
 
     @property
-    def preprocessing(self) -> Preprocessing:
+    def preprocessing(self) -> Input:
         assert self.predictor.preprocessing is not None
         return self.predictor.preprocessing
 
@@ -47,28 +46,18 @@ class Observation(NamedTuple):
     faults: Tensor
 
 
-def answer(
-    served: Served, sampler: Sampler, kept: Sequence[Tensor] | None, images: Tensor, faults: Tensor
-) -> dict[str, Tensor]:
-    """The outputs for screened images of the model's size. `kept` are the sampler's stacked draws, if stored.
-
-    No output is text: `reason` indexes `SERVED_REASONS`. What is undefined is NaN.
-    """
-    return decide(for_lone_images(served.policy), observe(served.predictor, sampler, kept, images, faults))
-
-
 def observe(
     predictor: Predictor, sampler: Sampler, kept: Sequence[Tensor] | None, images: Tensor, faults: Tensor
 ) -> Observation:
     familiarity = predictor.familiarity
-    if (input_shape_of(predictor.model) or (3,))[-1] == 1:
+    if (input_shape_of(predictor.model) or (0,))[-1] == 1 < images.shape[-1]:
         images = ops.mean(images, axis=-1, keepdims=True)
     logits, features = sampler.forward(images, kept, with_features=familiarity is not None)
     is_finite = ops.all(ops.isfinite(logits), axis=(0, 2))
     if familiarity is None:
         unfamiliarity = ops.full_like(faults, math.nan, "float32")
     else:
-        unfamiliarity = familiarity.score(familiarity.statistics(images, ops), features, ops)
+        unfamiliarity = familiarity.score(predictor.statistics(images, ops), features, ops)
         is_finite = ops.logical_and(is_finite, ops.isfinite(unfamiliarity))
     faults = first_fault(faults, fault_if(ops.logical_not(is_finite), Fault.NO_ANSWER))
     return Observation(logits, unfamiliarity, faults)
@@ -78,18 +67,13 @@ def as_one_unit(policy: Policy, seen: Observation) -> Observation:
     """All the images pooled into one case, which has a fault if any of them has."""
     units, task = policy.units, policy.task
     assert units is not None
-    draws = task.probabilities(seen.logits / units.temperature, ops)
-    unfamiliarity, says = seen.unfamiliarity[:1], ops.ones_like(seen.unfamiliarity)
+    draws = task.link.probabilities(seen.logits / units.temperature, ops)
+    unfamiliarity, familiar = seen.unfamiliarity[:1], ops.ones_like(seen.unfamiliarity)
     if units.unfamiliar_above is not None:
         limits = units.unfamiliar_limits(np.arange(LARGEST_UNIT + 1)).astype(np.float32)
         familiar = ops.cast(seen.unfamiliarity <= units.unfamiliar_above, "float32")
         unfamiliarity = ops.sum(1 - familiar, keepdims=True) / ops.take(limits, ops.shape(seen.faults)[0])
-        says = says if units.pools_unfamiliar else familiar + 1 - ops.max(familiar)
-    if units.pooling == "worst":
-        worst = ops.argmax(ops.where(says[:, None] > 0, task.severity(ops.mean(draws, axis=0), ops), -1.0), axis=0)
-        pooled = ops.take_along_axis(draws, worst[None, None], axis=1)
-    else:
-        pooled = ops.sum(draws * says[:, None], axis=1, keepdims=True) / ops.sum(says)
+    pooled = units.pooled(draws[:, None], familiar[None], task, ops)
     return Observation(units.logits_of(pooled, task, ops), unfamiliarity, ops.max(seen.faults, keepdims=True))
 
 
@@ -101,7 +85,7 @@ def decide(policy: Policy, seen: Observation, groups: Tensor | None = None, xp: 
     reason = ops.cast(outcome.get("reason", REASONS.index("no certified threshold")), "int32")
     reason = ops.where(failed, len(REASONS) - 1 + seen.faults, reason)
     epistemic = math.nan if draws.shape[0] == 1 else formulas.epistemic(draws, ops)
-    indices = ops.cast(policy.task.indices(outcome["prediction"], ops), "int32")
+    indices = ops.cast(policy.task.coding.indices(outcome["prediction"], ops), "int32")
     everything = probabilities >= 0
     sets = ops.logical_or(failed[:, None], outcome.get("prediction_set", everything))
     in_doubt = ops.logical_or(failed[:, None], outcome.get("in_doubt", everything))

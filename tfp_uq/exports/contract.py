@@ -17,10 +17,10 @@ from tfp_uq.io.storage import plain
 from tfp_uq.predictions import Predictions, patient_numbers
 from tfp_uq.study import format as files
 from tfp_uq.study.record import FORMAT_VERSION, ModelAccount, Record
-from tfp_uq.workflows.monitor import REFERENCE
+from tfp_uq.study.reference import REFERENCE
 
 PRODUCER = "tfp-uq"
-PIXELS, RAW_LOGITS, RAW_UNFAMILIARITY = "pixels", "raw_logits", "raw_unfamiliarity"
+RAW_LOGITS, RAW_UNFAMILIARITY = "raw_logits", "raw_unfamiliarity"
 
 
 class Carried(NamedTuple):
@@ -41,7 +41,7 @@ def to_metadata(record: Record, one_member: bool, reference: Predictions | None)
         shifts=[],
         posteriors=[],
         audit={"sizes": record.audit.get("sizes")},
-        account=ModelAccount({}, {}),
+        account=ModelAccount(),
     )
     arrays = {} if reference is None else files.packed(REFERENCE, _anonymous(reference, record))
     np.savez_compressed(packed := io.BytesIO(), allow_pickle=False, **arrays)
@@ -68,6 +68,6 @@ def from_metadata(metadata: Mapping[str, str], path: Path) -> Carried:
 
 def _anonymous(reference: Predictions, record: Record) -> Predictions:
     """Numbers in place of patients and units, since the drift test asks only which images belong together."""
-    kept = {"patient", *([record.units.column] if record.units else [])} & reference.columns.keys()
+    kept = {"patient", *([record.policy.units.column] if record.policy.units else [])} & reference.columns.keys()
     columns = {name: patient_numbers(reference.with_columns(patient=reference.columns[name])) for name in kept}
     return dataclasses.replace(reference, columns={name: values.astype(str) for name, values in columns.items()})

@@ -18,18 +18,17 @@ from keras import ops
 from tfp_uq import __version__
 from tfp_uq.errors import InputError, listing
 from tfp_uq.exports.answering import Served, decide, observe
-from tfp_uq.exports.checking import TOLERANCE, difference_from_predict, read_samples
-from tfp_uq.exports.contract import PIXELS, PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, to_metadata
+from tfp_uq.exports.checking import TOLERANCE, difference_from_predict
+from tfp_uq.exports.contract import PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, to_metadata
 from tfp_uq.exports.destination import ONNX_FILE, check_export_request
 from tfp_uq.exports.runtime import ExportedStudy
 from tfp_uq.exports.savedmodel import in_words
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.inputs.image.faults import screened
 from tfp_uq.io.storage import staged
 from tfp_uq.policy.policy import for_lone_images
-from tfp_uq.study.record import ModelAccount, Record
-from tfp_uq.workflows.monitor import reference_of
-from tfp_uq.workflows.study import Study
+from tfp_uq.study.contents import StudyContents
+from tfp_uq.study.record import Record
+from tfp_uq.study.reference import reference_of
 
 _OPSET = 17
 _LARGEST_FILE = 1.9e9  # a protocol buffer ends at 2 GB
@@ -61,13 +60,13 @@ def to_onnx(served: Served) -> onnx.ModelProto:
 
     def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         # A faulty image is not blackened: `predict` has its own gate, and a slide's darkest tiles pass none.
-        seen = observe(predictor, sampler, kept or None, pixels, screened(pixels, rule)[1])
+        seen = observe(predictor, sampler, kept or None, pixels, rule.serving.screened(pixels)[1])
         raw = {RAW_LOGITS: ops.transpose(seen.logits, (1, 0, 2))}
         if predictor.familiarity is not None:
             raw[RAW_UNFAMILIARITY] = seen.unfamiliarity
         return in_words(decide(policy, seen, xp=_ConvertibleOps()), policy.class_names) | raw
 
-    signature = [tf.TensorSpec((None, *rule.size, 3), tf.float32, PIXELS)]
+    signature = [tf.TensorSpec((None, *rule.shape), tf.float32, rule.serving.name)]
     with _quiet_converter():
         model, _ = tf2onnx.convert.from_function(tf.function(answer, autograph=False), signature, opset=_OPSET)
     if strangers := sorted(set(_unconverted(model.graph))):
@@ -101,7 +100,7 @@ def _quiet_converter() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def write_onnx(served: Served, study: Study | None, out: Path, card: str) -> float:
+def write_onnx(served: Served, study: StudyContents | None, out: Path, card: str) -> float:
     """Returns the largest difference in probability from `predict`."""
     model = to_onnx(served)
     model.doc_string = card
@@ -113,11 +112,10 @@ def write_onnx(served: Served, study: Study | None, out: Path, card: str) -> flo
     return difference
 
 
-def _metadata(served: Served, study: Study | None) -> dict[str, str]:
+def _metadata(served: Served, study: StudyContents | None) -> dict[str, str]:
     predictor, policy = served.predictor, served.policy
     if study is None:
-        settings = policy.class_names, served.preprocessing, policy, predictor.draws, predictor.seed
-        return to_metadata(Record(*settings, None, [], {}, [], [], {}, ModelAccount({}, {})), False, None)
+        return to_metadata(Record(served.preprocessing, policy, predictor.draws, predictor.seed), False, None)
     reference = None
     with contextlib.suppress(InputError):  # a study without its stored predictions can still predict
         reference = reference_of(study)[0]
@@ -127,7 +125,7 @@ def _metadata(served: Served, study: Study | None) -> dict[str, str]:
 
 def _check(path: Path, served: Served) -> float:
     """Both ways of using the file: its own decisions, and its raw outputs as `predict` reads them."""
-    images, policy = read_samples(served.preprocessing)[1], for_lone_images(served.policy)
+    images, policy = served.preprocessing.serving.samples(), for_lone_images(served.policy)
     raw = served.predictor.predict_read(images)
     try:
         exported = ExportedStudy(path)
@@ -149,4 +147,4 @@ def _check(path: Path, served: Served) -> float:
 
 def _answer(session: Any, images: np.ndarray) -> dict[str, np.ndarray]:
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, {PIXELS: images}), strict=True))
+    return dict(zip(names, session.run(names, {session.get_inputs()[0].name: images}), strict=True))

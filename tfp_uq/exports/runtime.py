@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from tfp_uq.errors import InputError
-from tfp_uq.exports.contract import PIXELS, PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, from_metadata
+from tfp_uq.exports.contract import PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, from_metadata
 from tfp_uq.inference.chunked import ChunkPredictor, NoImages
-from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.inputs.input import Input
 from tfp_uq.io.progress import bar
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
+from tfp_uq.tasks import Task
 
 NEEDS_EXTRA = "ONNX needs an extra: install tfp-uq with it, as in `pip install '.[onnx]'`."
-_PIXELS_IN_CACHE = 16 * 50 * 50
+_VALUES_IN_CACHE = 16 * 50 * 50 * 3
 _FATAL_ONLY = 4  # errors are raised, and need not be logged too
 
 
@@ -43,24 +44,25 @@ def open_session(model: Path | bytes) -> Any:
 @dataclasses.dataclass(frozen=True, eq=False)
 class OnnxPredictor(ChunkPredictor):
     session: Any
-    preprocessing: Preprocessing
-    class_names: tuple[str, ...]
+    preprocessing: Input
+    task: Task
 
     def predict_chunks(self, chunks: Iterable[np.ndarray], total: int | None) -> Predictions:
         names = [each.name for each in self.session.get_outputs() if each.name in (RAW_LOGITS, RAW_UNFAMILIARITY)]
-        length, parts = max(_PIXELS_IN_CACHE // math.prod(self.preprocessing.size), 2), []
+        length, parts = max(_VALUES_IN_CACHE // math.prod(self.preprocessing.shape), 2), []
         with bar("Predicting", total) as progress:
             for chunk in chunks:
                 images = np.asarray(chunk, np.float32)
                 parts += [
-                    self.session.run(names, {PIXELS: images[at : at + length]}) for at in range(0, len(images), length)
+                    self.session.run(names, {self.session.get_inputs()[0].name: images[at : at + length]})
+                    for at in range(0, len(images), length)
                 ]
                 progress.update(len(images))
         if not parts:
             raise NoImages("There are no images to predict.")
         raw = dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
         scores = {"unfamiliarity": raw[RAW_UNFAMILIARITY]} if RAW_UNFAMILIARITY in raw else {}
-        return Predictions(raw[RAW_LOGITS].swapaxes(0, 1), self.class_names, scores=scores)
+        return Predictions(raw[RAW_LOGITS].swapaxes(0, 1), scores=scores, task=self.task)
 
 
 class ExportedStudy(StudyContents):
@@ -90,4 +92,4 @@ class ExportedStudy(StudyContents):
 
     @property
     def predictor(self) -> Any:
-        return OnnxPredictor(self.session, self.preprocessing, self.class_names)
+        return OnnxPredictor(self.session, self.preprocessing, self.policy.task)

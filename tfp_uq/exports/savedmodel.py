@@ -21,55 +21,51 @@ from tfp_uq.exports.answering import (
     without_nan,
 )
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.inputs.image.faults import screened
-from tfp_uq.inputs.image.serving import read_encoded, require, require_size, resized
+from tfp_uq.inputs.image.graph_decoding import require
+from tfp_uq.inputs.serving import Request
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images
 
 Outputs = dict[str, tf.Tensor]
 
-BYTES = tf.TensorSpec((None,), tf.string, "image_bytes")
-PIXELS = tf.TensorSpec((None, None, None, 3), tf.float32, "pixels")
 GROUP = tf.TensorSpec((None,), tf.string, "group")
-# For each input: the signature that says "undefined" with NaN, and the one that strict JSON can carry.
-SIGNATURES = {"image_bytes": ("serving_default", "image_bytes_json"), "pixels": ("pixels", "pixels_json")}
 _LARGEST_EXPORT = 240e6
 
 
 def build_archive(served: Served) -> keras.export.ExportArchive:
-    archive, predictor, rule = keras.export.ExportArchive(), served.predictor, served.preprocessing
+    archive, predictor = keras.export.ExportArchive(), served.predictor
     sampler = Sampler(predictor.model, predictor.draws, predictor.seed)
     # Stored draws are the fast path. Too large, they are made again from the seed at each request.
     fits = sampler.sources and sampler.bytes + 4 * predictor.model.count_params() <= _LARGEST_EXPORT
     kept = [tf.Variable(values, trainable=False) for values in sampler.stacked_draws()] if fits else []
     archive.add_variable_collection("draws", kept)  # a traced function does not keep them alive
     see = _traced_observation(served, sampler, kept)
-    one_image, one_fault = tf.TensorSpec((*rule.size, 3)), tf.TensorSpec((), tf.int32)
-
-    def from_bytes(image_bytes: tf.Tensor) -> Observation:
-        return see(*_each(lambda content: read_encoded(content, rule), image_bytes, (one_image, one_fault)))
-
-    def from_pixels(pixels: tf.Tensor) -> Observation:
-        with tf.control_dependencies([require_size(*tf.unstack(tf.shape(pixels)[1:3]))]):
-            pixels, faults = screened(tf.identity(pixels), rule)
-        return see(_each(lambda case: resized(case[0], case[1], rule.size), (pixels, faults), one_image), faults)
-
-    for function, spec in ((from_bytes, BYTES), (from_pixels, PIXELS)):
-        _add_endpoints(archive, served.policy, tf.function(function, autograph=False), spec)
+    for request, plain, whole in signatures_of(served):
+        observed = tf.function(lambda given, read=request.read: see(*read(given)), autograph=False)
+        _add_endpoints(archive, served.policy, observed, request.spec, plain, whole)
     return archive
 
 
-def whole_policy_signature(policy: Policy, takes: str) -> str | None:
-    """The name of the signature that decides a unit, or an image in its group, if the policy needs one."""
-    kind = "unit" if policy.units is not None else "in_group" if policy.groups else None
-    return kind and kind + "_pixels" * (takes == PIXELS.name)
+def signatures_of(served: Served) -> list[tuple[Request, str, str | None]]:
+    """Each request with its signatures: for a case alone and, if the policy needs one, for a unit or a group."""
+    kind = "unit" if served.policy.units is not None else "in_group" if served.policy.groups else None
+    first, *others = served.preprocessing.serving.requests()
+    return [
+        (first, "serving_default", kind),
+        *((each, each.spec.name, kind and f"{kind}_{each.spec.name}") for each in others),
+    ]
 
 
 def _add_endpoints(
-    archive: keras.export.ExportArchive, policy: Policy, see: Callable[[tf.Tensor], Observation], spec: tf.TensorSpec
+    archive: keras.export.ExportArchive,
+    policy: Policy,
+    see: Callable[[tf.Tensor], Observation],
+    spec: tf.TensorSpec,
+    plain: str,
+    whole: str | None,
 ) -> None:
     def alone(request: tf.Tensor) -> Outputs:
-        return in_words(decide(for_lone_images(policy), see(request)), policy.class_names)
+        return without_nan(in_words(decide(for_lone_images(policy), see(request)), policy.class_names))
 
     def under_whole_policy(request: tf.Tensor, *group: tf.Tensor) -> Outputs:
         seen = see(request)
@@ -81,13 +77,10 @@ def _add_endpoints(
         groups = _group_indices(policy, group[0], count) if group else None
         return without_nan(in_words(decide(policy, seen, groups), policy.class_names))
 
-    plain, strict = SIGNATURES[spec.name]
-    traced = tf.function(alone, autograph=False)
-    archive.add_endpoint(plain, traced, [spec])
-    archive.add_endpoint(strict, _for_json(traced), [spec])
-    if name := whole_policy_signature(policy, spec.name):
+    archive.add_endpoint(plain, tf.function(alone, autograph=False), [spec])
+    if whole:
         archive.add_endpoint(
-            name, tf.function(under_whole_policy, autograph=False), [spec, *[GROUP] * bool(policy.groups)]
+            whole, tf.function(under_whole_policy, autograph=False), [spec, *[GROUP] * bool(policy.groups)]
         )
 
 
@@ -104,7 +97,7 @@ def _traced_observation(served: Served, sampler: Sampler, kept: list[tf.Variable
     def see(images: tf.Tensor, faults: tf.Tensor) -> Observation:
         return observe(served.predictor, sampler, [tf.convert_to_tensor(each) for each in kept] or None, images, faults)
 
-    specs = tf.TensorSpec((None, *served.preprocessing.size, 3)), tf.TensorSpec((None,), tf.int32)
+    specs = tf.TensorSpec((None, *served.preprocessing.shape)), tf.TensorSpec((None,), tf.int32)
     return tf.function(see, autograph=False).get_concrete_function(*specs)
 
 
@@ -115,14 +108,6 @@ def in_words(outputs: Outputs, class_names: tuple[str, ...]) -> Outputs:
         "class_names": tf.tile(tf.constant([class_names]), [tf.shape(reason)[0], 1]),
         "refer_reason": tf.gather(SERVED_REASONS, reason),
     }
-
-
-def _for_json(function: Callable[[tf.Tensor], Outputs]) -> Any:
-    return tf.function(lambda request: without_nan(function(request)), autograph=False)
-
-
-def _each(function: Callable[[Any], Any], batch: Any, result: Any) -> Any:
-    return tf.map_fn(function, batch, fn_output_signature=result, parallel_iterations=4)
 
 
 _MUST_COMPILE = "_XlaMustCompile"

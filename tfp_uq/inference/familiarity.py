@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tfp_uq.formulas import Array
-from tfp_uq.inputs.image.statistics import first_statistics, pixel_statistics
+from tfp_uq.inputs.image.statistics import first_statistics
 from tfp_uq.io.threads import one_blas_thread
 
 _AXES = 64
@@ -125,9 +126,9 @@ class Familiarity:
         median, high = _landmarks(cls(pixels, network).score(statistics[scaling], features[scaling]), 0.95)
         return cls(_rescaled(pixels, median, high), _rescaled(network, median, high))
 
-    def statistics(self, images: Array, xp: Any = np) -> Array:
-        """The pixel statistics that this object was fitted on, and so scores."""
-        return (pixel_statistics if isinstance(self.pixels, Mixture) else first_statistics)(images, xp)
+    def statistics(self, of_the_input: Callable[..., Array]) -> Callable[..., Array]:
+        """The function whose statistics this object was fitted on, and so scores."""
+        return of_the_input if isinstance(self.pixels, Mixture) else first_statistics
 
     def score(self, statistics: Array, features: Array, xp: Any = np) -> Array:
         """The higher of the views' scores: about 0 at the training median and 1 at its 95th percentile."""

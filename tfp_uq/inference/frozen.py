@@ -10,11 +10,10 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, source_of
+from tfp_uq.data.cases import Cases, read_ahead, source_of
 from tfp_uq.inference.feature_cache import FeatureCache
-from tfp_uq.inference.inputs import chunk_length, read_ahead
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.inputs.image.statistics import pixel_statistics
+from tfp_uq.inputs.feeding import chunk_length
 from tfp_uq.io.progress import bar
 from tfp_uq.io.storage import staged
 
@@ -66,7 +65,7 @@ class FrozenFeatures:
         with bar("Computing features", len(self._rows)) as progress:
             for images in (chunk for part in self._parts for chunk in read_ahead(part)):
                 features.append(cache.features(images, in_even_batches))
-                statistics.append(pixel_statistics(images))
+                statistics.append(self._parts[0].preprocessing.statistics(images))
                 progress.update(len(images))
         return np.concatenate(features), np.concatenate(statistics)
 

@@ -10,18 +10,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_uq.data.cases import Cases
 from tfp_uq.errors import InputError
 from tfp_uq.inference.graph import Graph
-from tfp_uq.inference.inputs import as_model_input
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Branch, Sampler, sampler_for
+from tfp_uq.inputs.feeding import as_model_input
 from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.layers.logits import two_or_more_classes
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.ending import fit_for
 from tfp_uq.structure.steps import Step, Value, Values, run
-from tfp_uq.tasks import Task, task_for
+from tfp_uq.tasks import Task
 
 _COARSEST_SIDE = 4
 _IMAGES_AT_ONCE = 8
@@ -60,11 +59,8 @@ def explain(
     `classes` gives the index to explain, for all or for each; by default the most probable. `layer` names
     the feature map; by default, the last maps of at least 4x4 that the head reads are summed.
     """
-    predictor = predictor_of(model, draws, seed)
-    pixels = (
-        predictor.gated_cases(images).images() if isinstance(images, Cases) else predictor.gated(np.asarray(images))
-    )
-    task = task_for(images.class_names if isinstance(images, Cases) else predictor.class_names)
+    given = predictor_of(model, draws, seed).given(images).held()
+    pixels, task = given.read(), given.task
     return explain_read(fit_for(model, task.link), pixels, task, classes=classes, layer=layer, draws=draws, seed=seed)
 
 
@@ -77,7 +73,7 @@ def explain_read(
     pixels = as_model_input(model, images)
     sampler = sampler_for(model, draws, seed)
     if classes is None:
-        classes = task.probabilities(sampler(pixels)[0]).mean(axis=0).argmax(axis=-1)
+        classes = task.link.probabilities(sampler(pixels)[0]).mean(axis=0).argmax(axis=-1)
     classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
     targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
     signature = [tf.TensorSpec((None, *pixels.shape[1:])), tf.TensorSpec((None,), tf.int32)]
@@ -136,7 +132,7 @@ def _branch_maps(
             with tf.GradientTape() as tape:
                 tape.watch(maps)
                 logits = two_or_more_classes(run(head, values | dict(zip(targets, maps, strict=True)))[graph.output])
-                evidence = tf.gather(task.evidence(logits, keras.ops), classes, batch_dims=1)
+                evidence = tf.gather(task.link.evidence(logits, keras.ops), classes, batch_dims=1)
         gradients = tape.gradient(evidence, maps, unconnected_gradients="zero")
         return [
             tf.reduce_sum(_as_grid(features) * tf.reduce_sum(_as_grid(gradient), (1, 2), keepdims=True), -1)

@@ -10,17 +10,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
-from tfp_uq.data.cases import Cases
-from tfp_uq.data.codings import coding_of
-from tfp_uq.data.feeds import is_feed
 from tfp_uq.errors import InputWarning
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import DEFAULT_DRAWS
 from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.predictions import Predictions
 from tfp_uq.structure.ending import fit_for
-from tfp_uq.tasks import task_for
 
 # `predict` and `export` take a bare model. One that came from a study is still held to what the study knows.
 _OF_STUDIES: weakref.WeakKeyDictionary[keras.Model, dict[str, Any]] = weakref.WeakKeyDictionary()
@@ -44,11 +41,10 @@ def predict(model: keras.Model, images: Any, *, draws: int = DEFAULT_DRAWS, seed
         seed: Decides the draws.
     """
     predictor = predictor_of(model, draws, seed)
-    if not (isinstance(images, Cases) or is_feed(images)):  # an array names no classes
-        predictor = dataclasses.replace(predictor, class_names=coding_of(predictor.class_names).named(()))
-    elif isinstance(images, Cases):
-        predictor = dataclasses.replace(predictor, model=fit_for(model, task_for(images.class_names).link))
-    predictions = predictor.predict(predictor.gated_cases(images) if isinstance(images, Cases) else images)
+    if isinstance(images, np.ndarray | tuple | list):  # an array names no classes
+        predictor = dataclasses.replace(predictor, task=predictor.task.named(()))
+    given = predictor.given(images)
+    predictions = dataclasses.replace(predictor, model=fit_for(model, given.task.link)).predict(given)
     if not find_layers(model, RandomSource):
         warnings.warn(
             f"Model '{model.name}' has nothing stochastic: it gives one draw, and its epistemic uncertainty is "
@@ -65,7 +61,7 @@ def predictor_of(model: keras.Model, draws: int, seed: int) -> Predictor:
 
 def remember(predictor: Predictor) -> None:
     """From now on, `predictor_of` its model knows what `predictor` does."""
-    known = ("preprocessing", "class_names", "familiarity")
+    known = ("preprocessing", "task", "familiarity")
     _OF_STUDIES[predictor.model] = {name: getattr(predictor, name) for name in known}
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from scipy import ndimage
 
 from tfp_uq.data.cases import Cases
 from tfp_uq.inference.gradcam import NoFeatureMap, explain_read
@@ -18,39 +17,18 @@ from tfp_uq.layers.randomness import find_layers
 from tfp_uq.predictions import Predictions, sample_rows
 from tfp_uq.tasks import Task
 
-_SHIFTED_PIXELS = 200 * 50 * 50
+_SHIFTED_VALUES = 200 * 50 * 50 * 3
 _GALLERY_DRAWS = 8
 
 
 def shifted_predictions(predictor: Predictor, cases: Cases) -> dict[str, Predictions]:
     """Predictions for a sample of `cases` under each change, and for inputs with no content."""
-    height, width, _ = cases.input_shape
-    sample = cases[sample_rows(len(cases), int(np.clip(_SHIFTED_PIXELS // (height * width), 32, 200)))]
-    images, rng = sample.images(), np.random.default_rng(0)
-
-    def blurred(share_of_side: float) -> np.ndarray:
-        return ndimage.gaussian_filter(images, share_of_side * min(height, width), axes=(1, 2))
-
-    changes = {
-        "None": lambda: images,
-        "Mild blur (sigma 1.5% of the side)": lambda: blurred(0.015),
-        "Heavy blur (sigma 6% of the side)": lambda: blurred(0.06),
-        "Mild noise (sigma 5 of 255)": lambda: images + rng.normal(0, 5, images.shape),
-        "Heavy noise (sigma 25 of 255)": lambda: images + rng.normal(0, 25, images.shape),
-        "Colour shift (red +5%, blue -5%)": lambda: images * [1.05, 1, 0.95],
+    sample = cases[sample_rows(len(cases), int(np.clip(_SHIFTED_VALUES // np.prod(cases.input_shape), 32, 200)))]
+    changed, empty = cases.preprocessing.changes(sample.images())
+    labelled = {
+        name: predictor.predict_read(batch).with_columns(label=sample.labels) for name, batch in changed.items()
     }
-    if (images != images[..., ::-1]).any():
-        changes["Red and blue swapped"] = lambda: images[..., ::-1]
-    changed = {
-        name: predictor.predict_read(np.clip(change(), 0, 255)).with_columns(label=sample.labels)
-        for name, change in changes.items()
-    }
-    empty = {
-        "Blank white": np.full_like(images[:1], 255),
-        "Blank black": np.zeros_like(images[:1]),
-        "Pure noise": rng.uniform(0, 255, images[:8].shape),
-    }
-    return changed | {name: predictor.predict_read(pixels) for name, pixels in empty.items()}
+    return labelled | {name: predictor.predict_read(batch) for name, batch in empty.items()}
 
 
 def posterior_summaries(model: keras.Model) -> list[dict[str, Any]]:

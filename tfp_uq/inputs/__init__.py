@@ -1,1 +1,3 @@
-"""What a case can be. Each kind of input has its own folder."""
+"""What a case can be. Each kind of input has its own folder, and a line here."""
+
+INPUTS = {"image": "tfp_uq.inputs.image.preprocessing:Preprocessing"}

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 PathLike = str | os.PathLike[str]
@@ -46,3 +47,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def parsed(stored: Any, kind: Any, name: str) -> Any:
+    """Stored JSON as a dataclass. The error names the field that is wrong."""
+    try:
+        return msgspec.convert(stored, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {str(error).replace('$.', '')}") from None

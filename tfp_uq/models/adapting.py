@@ -19,6 +19,7 @@ from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.scales import scale_named
 from tfp_uq.structure.ending import units_of, with_logits
 from tfp_uq.structure.steps import shape_taken
+from tfp_uq.tasks import Link
 
 _ALWAYS_AT_HAND = ("keras", "keras_hub", "tfp_uq")
 
@@ -43,7 +44,7 @@ def input_size(model: keras.Model) -> tuple[int, int] | None:
 
 
 def from_pixels(
-    model: keras.Model, input_shape: Sequence[int], pixels: str = "0-255", link: str = "softmax"
+    model: keras.Model, input_shape: Sequence[int], pixels: str = "0-255", link: Link | None = None
 ) -> keras.Model:
     """A model from RGB pixels (0 to 255) to the logits of two or more classes. It shares `model`'s weights.
 

@@ -129,9 +129,13 @@ def _unsquashed(model: keras.Model) -> keras.Model:
     if as_functional(model) is None:
         raise InputError(f"Only a built Functional or Sequential model can be converted, which '{model.name}' is not.")
     ending = ending_of(model, Steps(model))
-    if ending.fault and not ending.is_hidden:
-        warnings.warn(f"{ending.fault} It was removed, so train the converted model.", InputWarning, stacklevel=3)
-    return ending_in_logits(model, ending.checked() if ending.is_hidden else ending)
+    try:
+        ending.checked()
+    except InputError as fault:
+        if ending.is_hidden:
+            raise
+        warnings.warn(f"{fault} It was removed, so train the converted model.", InputWarning, stacklevel=3)
+    return ending_in_logits(model, ending)
 
 
 def _is_convertible(layer: keras.Layer) -> bool:

@@ -62,8 +62,7 @@ def _as_it_is(model: Model, examples: int, options: Options) -> Model:
 def _to_laplace(model: Model, training: Any) -> Model:
     from tfp_uq.models import to_laplace
 
-    # Features come with their labels, whose shape tells the task.
-    return to_laplace(model, training, multi_label=isinstance(training, tuple) and training[1].ndim == 2)
+    return to_laplace(model, training)
 
 
 def _of_mean_field(model: Model, examples: int, options: Options) -> str:

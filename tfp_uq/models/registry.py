@@ -64,6 +64,7 @@ ARCHITECTURES = {
         for_tissue={"test_flips": True},
         options=("width", "test_flips"),
     ),
+    "linear": Architecture("tfp_uq.models.transfer:feature_head", Schedule(1e-3, 128, 30), options=("prior_scale",)),
 }
 
 

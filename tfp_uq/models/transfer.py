@@ -78,7 +78,8 @@ def feature_head(
     # Over centred features the biases carry the classes' prevalences, which a narrow prior would forbid.
     posterior["bias_prior"] = {"family": "gaussian", "scale": 3.0}
     features = keras.Input(tuple(input_shape), name="features")
-    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(features)
+    flat = features if len(input_shape) == 1 else keras.layers.Flatten()(features)
+    standard = keras.layers.BatchNormalization(center=False, scale=False, momentum=0.9, name="standardize")(flat)
     head = keras.Model(
         features, classify(standard, num_classes, dropout, None if deterministic else posterior), name="head"
     )

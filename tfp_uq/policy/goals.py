@@ -8,7 +8,6 @@ from typing import Any
 
 from tfp_uq.errors import InputError, did_you_mean, listing
 from tfp_uq.formulas import OF_THE_MEAN
-from tfp_uq.tasks import Roles, task_for
 from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED
 
 BOUNDED = (MAX_ERROR, MAX_MISSED)
@@ -35,8 +34,7 @@ class Goals:
         per_class_sets: Cover each class at that rate. False covers only all cases together.
         positive_class: Of two classes, the disease.
         healthy_class: The class without disease, or a list of them.
-        ordered: The classes are grades, and their names count upwards.
-        grades: Or: the classes in order, lowest first. The grade nearest the expected one is then decided.
+        grades: The classes in order, lowest first. The grade nearest the expected one is then decided.
         tolerance: With `grades`, a decision that is at most this many grades off is no error.
         refer_from: With `grades`, this grade and those above are the disease.
         per: A column, such as a lesion's ID, whose images are pooled into one decision.
@@ -54,7 +52,6 @@ class Goals:
     per_class_sets: bool = True
     positive_class: Any = None
     healthy_class: Any = None
-    ordered: bool = False
     grades: Sequence[Any] | None = None
     tolerance: int | None = None
     refer_from: Any = None
@@ -105,13 +102,6 @@ class Goals:
         elif set(BOUNDED) & set(changes):
             changes = {"keep": None, "normalised": None} | changes
         return dataclasses.replace(self, **changes)
-
-    def roles_among(self, class_names: Sequence[str]) -> Roles:
-        """An error if these classes cannot meet the goals."""
-        roles = Roles.of(class_names, self.positive_class, self.healthy_class, self.ordered, self.grades)
-        roles = roles.graded(class_names, self.tolerance, self.refer_from)
-        task_for(class_names, roles).check_goals(self)
-        return roles
 
     @property
     def suits_folds(self) -> bool:

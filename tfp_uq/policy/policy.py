@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from tfp_uq.data.splitting import check_apart
 from tfp_uq.decisions import WEIGHTED, Decisions
-from tfp_uq.errors import InputError, InputWarning, listing
+from tfp_uq.errors import InputError, InputWarning, Notice
 from tfp_uq.formulas import Array
 from tfp_uq.io.progress import log
-from tfp_uq.io.storage import plain
+from tfp_uq.io.storage import parsed, plain
 from tfp_uq.policy.certifier import Bound
 from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.policy.groups import Group
-from tfp_uq.policy.migrations import in_steps
 from tfp_uq.policy.step import Parts, Step
 from tfp_uq.policy.steps import STEPS
 from tfp_uq.policy.steps.calibration import Scaling, Temperature
@@ -28,13 +28,13 @@ from tfp_uq.policy.steps.referral import Referral
 from tfp_uq.policy.steps.sets import Floors, RuleOut, Sets
 from tfp_uq.policy.steps.unfamiliar import Unfamiliar
 from tfp_uq.policy.steps.units import Units
-from tfp_uq.policy.wording import describe, unknown_roles
+from tfp_uq.policy.wording import caveats, describe
 from tfp_uq.predictions import Predictions
-from tfp_uq.tasks import Roles, task_for
+from tfp_uq.tasks import Roles, Task, task_for
 
 AnyStep = TypeVar("AnyStep", bound=Step)
 
-_DECIDED = ("reason", "unfamiliar", "prediction_set", "in_doubt", WEIGHTED)
+_DECIDED = ("prediction", "reason", "unfamiliar", "prediction_set", "in_doubt", WEIGHTED)
 
 
 class Policy:
@@ -79,6 +79,7 @@ class Policy:
         scaling: Scaling | None = None,
         rule_out_bound: RuleOut | None = None,
         *,
+        task: Task | None = None,
         steps: Sequence[Step] | None = None,
     ) -> None:
         by_hand = (
@@ -93,9 +94,14 @@ class Policy:
             if score is None
             else Referral(score, threshold, tuple(filter(None, (bound, missed_bound))), tuple(groups)),
         )
-        self.task, self.goals = task_for(class_names, roles), goals
+        self.task, self.goals = (task or task_for(class_names)).named(class_names).with_roles(roles), goals
         self.steps: tuple[Step, ...] = tuple(filter(None, by_hand) if steps is None else steps)
         self.class_names, self.roles = self.task.names, self.task.roles
+
+    @classmethod
+    def of(cls, task: Task, **values: Any) -> Policy:
+        """The constructor, for a task in place of its names and roles."""
+        return cls(task.names, task.roles, task=task, **values)
 
     @classmethod
     def fit(
@@ -113,7 +119,7 @@ class Policy:
         by `keep` or `normalised`. `training` gives the range of scores for `normalised`.
         """
         policy = fit_policy(validation, calibration, training, goals_from(goals))
-        if len(policy.class_names) == 2 and (advice := unknown_roles(policy.task)):
+        if len(policy.class_names) == 2 and (advice := policy.task.unknown_roles):
             warnings.warn(advice, InputWarning, stacklevel=2)
         return policy
 
@@ -122,7 +128,8 @@ class Policy:
         names, unnamed = predictions.class_names, tuple(map(str, range(len(self.class_names))))
         if names not in (self.class_names, unnamed):
             raise InputError(f"The policy is for classes {self.class_names}, but the predictions have {names}.")
-        return _decided(self, prepared(self, predictions))
+        notices = tuple(Notice(text, "policy") for text in caveats(self))
+        return dataclasses.replace(_decided(self, prepared(self, predictions)), notices=notices)
 
     def decide(
         self, logits: Array, scores: Mapping[str, Array], xp: Any = np, *, groups: Array = None
@@ -133,7 +140,7 @@ class Policy:
         """
         for step in self.steps:
             logits = step.calibrate(logits, xp)
-        draws = self.task.probabilities(logits, xp)
+        draws = self.task.link.probabilities(logits, xp)
         probabilities = xp.mean(draws, axis=0)
         outcome = {"logits": logits, "draws": draws, "probabilities": probabilities}
         outcome["prediction"] = self.task.decide(probabilities, None, xp)
@@ -144,18 +151,22 @@ class Policy:
     def to_dict(self) -> dict[str, Any]:
         steps = [{"step": step.name, **msgspec.to_builtins(step, enc_hook=plain)} for step in self.steps]
         roles, goals = msgspec.to_builtins((self.roles, self.goals), enc_hook=plain)
-        return plain({"class_names": self.class_names, "roles": roles, "goals": goals, "steps": steps})
+        return plain(
+            {"task": self.task.kind, "class_names": self.class_names, "roles": roles, "goals": goals, "steps": steps}
+        )
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Policy:
-        stored, kinds = in_steps(stored), {kind.name: kind for kind in STEPS}
-        roles, goals = msgspec.convert(stored["roles"], Roles), msgspec.convert(stored["goals"], Goals | None)
-        steps = [msgspec.convert(step, kinds[step["step"]]) for step in stored["steps"]]
-        return cls(stored["class_names"], roles, goals=goals, steps=steps)
+        from tfp_uq.study.migrations import current_policy
+
+        stored, kinds = current_policy(stored), {kind.name: kind for kind in STEPS}
+        roles, goals = parsed(stored["roles"], Roles, "roles"), parsed(stored["goals"], Goals | None, "goals")
+        steps = [parsed(step, kinds[step["step"]], step["step"]) for step in stored["steps"]]
+        return cls.of(task_for(stored["class_names"], stored["task"]).with_roles(roles), goals=goals, steps=steps)
 
     def with_steps(self, steps: Sequence[Step]) -> Policy:
         """The same task and goals, with these steps in place of its own."""
-        return type(self)(self.class_names, self.roles, goals=self.goals, steps=steps)
+        return self.of(self.task, goals=self.goals, steps=steps)
 
     def step(self, kind: type[AnyStep]) -> AnyStep | None:
         """Its step of this kind, if it has one."""
@@ -201,9 +212,9 @@ class Policy:
 
 def prepared(policy: Policy, raw: Predictions) -> Predictions:
     """The cases that the thresholds apply to: pooled units, patches in context, or else the images."""
-    if raw.task.link != policy.task.link and "label" in raw.columns:
-        raise InputError("Of this policy and these predictions, one has several labels and the other one class.")
-    raw = dataclasses.replace(raw, class_names=policy.class_names)
+    if "label" in raw.columns:
+        policy.task.coding.check_like(raw.task.coding)
+    raw = raw.with_task(policy.task)
     for step in policy.steps:
         raw = step.prepare(raw, policy.task)
     return raw
@@ -212,7 +223,7 @@ def prepared(policy: Policy, raw: Predictions) -> Predictions:
 def for_lone_images(policy: Policy) -> Policy:
     """What is left of a policy for an image whose unit or group is unknown: it makes no referrals."""
     if (units := policy.units) is not None:
-        return Policy(policy.class_names, policy.roles, units.temperature, unfamiliar_above=units.unfamiliar_above)
+        return Policy.of(policy.task, temperature=units.temperature, unfamiliar_above=units.unfamiliar_above)
     return (
         policy.with_steps([step for step in policy.steps if step is not policy.referral]) if policy.groups else policy
     )
@@ -226,10 +237,12 @@ def fit_policy(
     given: Sequence[Step] = (),
 ) -> Policy:
     """Each step in turn, on the cases as the steps before it leave them. Those that are `given` are not fitted."""
+    if validation is calibration:
+        raise InputError("The validation and calibration cases are the same. A bound needs cases that made no choice.")
     if calibration is not None:
-        _check_apart(validation, calibration)
-    names = validation.task.names
-    policy = Policy(names, goals.roles_among(names), goals=goals, steps=())
+        opening = "The validation and calibration cases share"
+        check_apart(validation.columns, calibration.columns, opening, "A bound needs them apart.")
+    policy = Policy.of(validation.task.under(goals), goals=goals, steps=())
     parts = {"validation": validation, "calibration": calibration, "training": training if goals.normalised else None}
     cases = {name: part for name, part in parts.items() if part is not None}
 
@@ -263,15 +276,5 @@ def _decided(policy: Policy, cases: Predictions) -> Decisions:
     within = policy.groups and policy.goals and policy.goals.within
     groups = policy.referral.groups_of(cases, within) if within else None
     outcome = policy.decide(cases.logits.astype(float), cases.scores, groups=groups)
-    calibrated = dataclasses.replace(cases, logits=outcome["logits"], class_names=policy.class_names)
-    return Decisions(calibrated, policy.roles, outcome["prediction"], *map(outcome.get, _DECIDED))
-
-
-def _check_apart(validation: Predictions, calibration: Predictions) -> None:
-    what = "The validation and calibration cases"
-    if validation is calibration:
-        raise InputError(f"{what} are the same. A bound holds only on cases that made no choice.")
-    for column, kind in (("patient", "a patient"), ("digest", "an image"), ("copy_group", "an image")):
-        if shared := set(validation.columns.get(column, ())) & set(calibration.columns.get(column, ())) - {""}:
-            named = f" ({listing(sorted(shared))})" * (column == "patient")
-            raise InputError(f"{what} share {kind}{named}. A bound needs them apart.")
+    calibrated = dataclasses.replace(cases, logits=outcome["logits"])
+    return Decisions(calibrated, policy.roles, **{name: outcome[name] for name in _DECIDED if name in outcome})

@@ -10,7 +10,7 @@ from tfp_uq.formulas import OF_THE_MEAN
 from tfp_uq.policy.certifier import KEEP_ALL, Bound
 from tfp_uq.policy.goals import Goals, flag
 from tfp_uq.policy.groups import Group
-from tfp_uq.policy.wording import percent, rounded_up, score_phrase, what_is_an_error
+from tfp_uq.policy.wording import percent, rounded_up, score_phrase
 from tfp_uq.tasks.risks import claim
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def promise(referral: Referral, policy: Policy) -> str | None:
         *earned,
         cap * referral.names_patients,
         source,
-        what_is_an_error(policy.task),
+        policy.task.what_is_an_error,
     ]
     return " ".join(filter(None, sentences))
 

@@ -26,7 +26,7 @@ def fit_temperature(predictions: Predictions, task: Task) -> float:
     labels, logits = predictions.labels, predictions.logits.astype(float)
 
     def loss(log_temperature: float) -> float:
-        return task.soft_nll(task.probabilities(logits / np.exp(log_temperature)).mean(axis=0), labels)
+        return task.link.soft_nll(task.link.probabilities(logits / np.exp(log_temperature)).mean(axis=0), labels)
 
     return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x))
 
@@ -40,7 +40,7 @@ def fit_linear(terms: np.ndarray, labels: np.ndarray, task: Task) -> Linear:
 
     def nll(values: np.ndarray) -> float:
         logits = np.tensordot(values[: len(terms)], terms, 1) + values[len(terms) :]
-        return task.soft_nll(task.probabilities(logits), labels)
+        return task.link.soft_nll(task.link.probabilities(logits), labels)
 
     best = scipy.optimize.minimize(
         lambda values: nll(values) + np.square(values - start).sum() / (2 * len(labels)),

@@ -29,7 +29,7 @@ def can_stop(policy: Policy, first: Predictions) -> np.ndarray:
     if policy.score in NEED_DRAWS and (policy.threshold is not None or policy.groups):
         return np.zeros(len(first), bool)
     moves = first.logits - first.logits.mean(axis=0)
-    unheeded = moves - policy.task.evidence(moves)  # a softmax ignores a move that all share, and sigmoids do not
+    unheeded = moves - policy.task.link.evidence(moves)  # a softmax ignores a move that all share, and sigmoids do not
     spread = np.ptp(np.concatenate([moves, unheeded], axis=-1), axis=-1).max(axis=0)
     return is_settled(policy, first, _LEAST_MARGIN + spread / 2)
 

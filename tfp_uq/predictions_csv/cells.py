@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import same_form
 from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.io.names import same_form
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.given import Listed
 from tfp_uq.data.units import unit_numbers
-from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.policy.policy import Policy, for_lone_images
@@ -32,7 +32,7 @@ def check_table_path(out: Path) -> None:
                 raise InputError(f"{out} exists and is not a table that `predict` wrote. Choose another file.")
 
 
-def table_of_files(files: Unlabelled, decisions: Decisions | None, policy: Policy) -> pd.DataFrame:
+def table_of_files(files: Listed, decisions: Decisions | None, policy: Policy) -> pd.DataFrame:
     """A row for each file. `decisions` are of the readable ones; the others get no diagnosis, and are referred."""
     if decisions is not None:
         table = decisions.to_frame().set_axis(files.readable.index)
@@ -47,14 +47,14 @@ def table_of_files(files: Unlabelled, decisions: Decisions | None, policy: Polic
         for name in files.table:
             table[name] = files.table[name]
         if "label" in files.table:
-            table["label"] = policy.task.label_texts(files.table.label.to_numpy())
+            table["label"] = policy.task.coding.texts(files.table.label.to_numpy())
         table.loc[rows, "refer"] = True
         table.loc[rows, "refer_reason"] = [f"unreadable: {reason}" for reason in files.unreadable.values()]
     return table
 
 
 def tables_of_units(
-    files: Unlabelled, raw: Predictions | None, units: Decisions | None, policy: Policy
+    files: Listed, raw: Predictions | None, units: Decisions | None, policy: Policy
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The units' table, indexed by the row of each one's worst image, and the images', with their units' referral.
 
@@ -66,7 +66,7 @@ def tables_of_units(
     images = table_of_files(files, None if raw is None else for_lone_images(policy).apply(raw), policy)
     known = pd.DataFrame(pooled_columns(dict(files.table.items()), task, column))
     if "label" in known:
-        known["label"] = task.label_texts(known.label.to_numpy())
+        known["label"] = task.coding.texts(known.label.to_numpy())
 
     decided = images.loc[[], "prediction":"prediction_set"]
     shown = pd.Series(numbers.index).groupby(numbers.to_numpy()).first()

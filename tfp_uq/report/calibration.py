@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from tfp_uq.evaluation.resampling import calibration_line
 from tfp_uq.predictions import patient_numbers
 from tfp_uq.report.page import Table
 from tfp_uq.report.style import BLUE, GREY, RenderedFigure, as_percent, panels, short
-from tfp_uq.tasks import Labels, Task
 
 _MOST_RISKS, _IN_A_LINE = 10, 5
 _FEWEST_FOR_A_CURVE = 20  # cases of each outcome
@@ -27,25 +25,11 @@ _GROUPS = 6
 Risks = dict[str, tuple[np.ndarray, np.ndarray]]  # each case's stated risk, and its outcome: 1, 0, or -1 for unknown
 
 
-@functools.singledispatch
-def _risks(task: Task, cases: Decisions) -> Risks:
-    each = {name: (cases.probabilities[:, at], cases.labels == at) for at, name in enumerate(task.names)}
-    if len(each) == 2:
-        return {f"Class {task.names[task.thresholded]}": each[task.names[task.thresholded]]}
-    named = {f"Class {name}": risk for name, risk in each.items()}
-    if not task.knows_disease:
-        return named
-    return {"Any disease": (task.risk(cases.probabilities), task.diseased(cases.labels)), **named}
-
-
-@_risks.register
-def _risks_of_labels(task: Labels, cases: Decisions) -> Risks:
-    return {name: (cases.probabilities[:, at], cases.labels[:, at]) for at, name in enumerate(task.names)}
-
-
 def _commonest(cases: Decisions) -> tuple[Risks, bool]:
     """The risks that have both outcomes here, and whether some were left out for their number."""
-    risks = {name: risk for name, risk in _risks(cases.task, cases).items() if 0 in risk[1] and 1 in risk[1]}
+    risks = {
+        name: risk for name, risk in cases.task.reporter.stated_risks(cases).items() if 0 in risk[1] and 1 in risk[1]
+    }
     kept = sorted(risks, key=lambda name: -(risks[name][1] == 1).sum())[:_MOST_RISKS]
     return {name: risk for name, risk in risks.items() if name in kept}, len(kept) < len(risks)
 

@@ -17,8 +17,8 @@ from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation import METRICS
 from tfp_uq.io.tables import write_table
-from tfp_uq.predictions import concatenated, unit_column
-from tfp_uq.report import labels, page
+from tfp_uq.predictions import concatenated
+from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
 from tfp_uq.report.image_figures import show
 from tfp_uq.report.page import Table, interval, number
@@ -105,14 +105,14 @@ def write_comparison(
 
     first, folds = next(iter(pooled.values())), len(next(iter(entries.values())).folds)
     best = table.auc.fillna(table.accuracy).idxmax()
-    noun = "units" if unit_column(first.calibrated) else "images"
+    noun = "units" if first.calibrated.unit else "images"
     summary = [
         f"Each model was trained and tested on the same {folds} folds of {len(first):,} {noun}. A fold's model and its "
         "policy were fitted on the other folds.",
         f"The highest pooled ROC-AUC is {best}'s: {number('auc', table.auc[best])}, with an accuracy of "
         f"{number('accuracy', table.accuracy[best])}.",
     ]
-    summary += [labels.MEANINGS] * first.roles.multi_label
+    summary += filter(None, [first.task.reporter.meanings])
     with styled():
         sections = _sections(entries, pooled, table, list(scores[best].index), images, facts)
     with writing_page(out, TITLE, summary, warnings, sections) as stage:

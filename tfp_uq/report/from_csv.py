@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tfp_uq.data.sheets.columns import Columns
-from tfp_uq.data.splitting import stratified_parts
+from tfp_uq.data.splitting import check_apart, stratified_parts
 from tfp_uq.data.units import column_named, forms_of
-from tfp_uq.errors import InputError, listing
+from tfp_uq.errors import InputError, Notice, listing
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
-from tfp_uq.policy.goals import Goals
+from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.units import Units
 from tfp_uq.predictions import Predictions, count_patients, patient_numbers
@@ -23,9 +23,10 @@ from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose
+from tfp_uq.tasks.kinds import take_kind
 
 _CHOICES_AND_BOUND = (0.4, 0.6)
-_ROLES = {"positive_class", "healthy_class", "ordered", "grades", "tolerance", "refer_from", "per"}
+_ROLES = {"positive_class", "healthy_class", "grades", "tolerance", "refer_from", "per"}
 
 
 def report_csv(
@@ -54,30 +55,31 @@ def report_csv(
     for source in filter(None, (predictions, calibration)):
         if Path(source).resolve() in {(Path(out) / name).resolve() for name in FILES}:
             raise InputError(f"The report would replace its own input, {source}. Choose another folder.")
-    wanted, named = Goals(**goals), Columns(file_column, label_column, patient_column)
-    given = read_predictions(predictions, named, wanted, encoding, multi_label)
+    kind = take_kind(goals := goals | {"multi_label": multi_label})
+    wanted, named = goals_from(goals), Columns(file_column, label_column, patient_column)
+    given = read_predictions(predictions, named, wanted, encoding, kind)
     read_as = {"The table": " ".join(given.notes)}
     cases, warnings = _with_units(given.predictions, wanted), list(given.warnings)
-    roles = wanted.roles_among(cases.class_names)
+    task = cases.task.under(wanted)
     flow = {"test": _counts(cases)}
 
     if calibration is None:
         if set(goals) - _ROLES:
             warnings.append("No target was applied: a policy needs cases apart from these, given as --calibration.")
-        policy, decisions = Policy(tuple(cases.class_names), roles), given.decisions(roles)
+        policy, decisions = Policy.of(task), given.decisions(task.roles)
         if wanted.per is not None:
             warnings.append(f"Each '{wanted.per}' takes the mean of its images, with no calibration and no referral.")
             policy = policy.with_steps([Units(wanted.per)])
             decisions = policy.apply(cases)
     else:
-        held_out = read_predictions(calibration, named, wanted, encoding, roles.multi_label)
+        held_out = read_predictions(calibration, named, wanted, encoding, cases.task.kind)
         if wanted.bounded and held_out.is_of_referred_cases:
             raise InputError(
                 f"{calibration} has labels for only some of the cases that it kept and referred, or for referred "
                 "cases alone. Those are no random sample, so they cannot certify: label every case of some period."
             )
         read_as["The calibration table"] = " ".join(held_out.notes)
-        warnings += [f"In the calibration file: {warning}" for warning in held_out.warnings]
+        warnings += [Notice.of(warning).after("In the calibration file: ") for warning in held_out.warnings]
         choosing, bounding = _halves(_checked(_with_units(held_out.predictions, wanted), cases, calibration))
         policy = fit_policy(choosing, bounding, None, wanted)
         decisions = policy.apply(cases)
@@ -101,11 +103,12 @@ def _checked(held_out: Predictions, cases: Predictions, source: PathLike) -> Pre
         raise InputError(f"{source} has classes {listing(held_out.class_names)}, not {listing(cases.class_names)}.")
     if ("patient" in cases.columns) and "patient" not in held_out.columns:
         raise InputError(f"{source} needs its patients too: without them a bound would take its cases as independent.")
-    if shared := set(held_out.columns.get("patient", ())) & set(cases.columns.get("patient", ())) - {""}:
-        raise InputError(
-            f"{source} shares {len(shared):,} patients with the reported cases ({listing(sorted(shared))}). "
-            "A bound needs calibration cases apart."
-        )
+    check_apart(
+        cases.columns,
+        held_out.columns,
+        f"{source} shares with the reported cases",
+        "A bound needs calibration cases apart.",
+    )
 
     def identities(part: Predictions) -> set[tuple[Any, bytes]]:
         return set(zip(part.columns.get("file", range(len(part))), map(bytes, part.logits[0]), strict=True))

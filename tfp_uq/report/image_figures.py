@@ -66,9 +66,7 @@ def galleries(cases: Decisions, background: Background) -> list[RenderedFigure]:
     heat = {} if maps is None else dict(zip(rows, maps, strict=True))
     legend = "p is the decided class's probability; A and E are aleatoric and epistemic uncertainty."
     legend += " Beside each image is its Grad-CAM map for the decided class, averaged over draws." if heat else ""
-    legend += (
-        " With several labels, p is the least settled one's, and the map the likeliest one's." * task.roles.multi_label
-    )
+    legend += task.reporter.legend
     captions = {"outcomes": "Cases of each outcome, drawn at random.", "extremes": "The extremes of certainty."}
     return [
         _gallery(name, groups, cases, images, heat, f"{captions[name]} {legend}") for name, groups in chosen.items()
@@ -83,7 +81,7 @@ def _gallery(
     figure.clear()
     figure.set_layout_engine("none")  # fixed places: laying out dozens of axes is slow
     aleatoric, epistemic, doubt = cases.aleatoric, cases.epistemic, cases.score("decision")
-    texts = [cases.task.label_texts(at) for at in (cases.labels, cases.prediction)]
+    texts = [cases.task.coding.texts(at) for at in (cases.labels, cases.prediction)]
     cell_width, cell_height = 0.96 / _PER_ROW, 1 / len(groups)
     for line, (title, rows) in enumerate(groups.items()):
         bottom = 1 - (line + 1) * cell_height

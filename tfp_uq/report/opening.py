@@ -36,10 +36,7 @@ def thousand(cases: Decisions, noun: str) -> Thousand:
         for (title, colour, _), count, own, first in zip(kinds, counts, dots, dots.cumsum() - dots, strict=True)
     ]
     caption = f"Each dot is one in 1,000, scaled from the {len(cases):,} {noun} of this report."
-    if task.roles.tolerance:
-        caption += f" A decision counts as right if it is off by at most {task.roles.tolerance} in grade."
-    if task.knows_disease and task.roles.ordered and not task.roles.screens:
-        caption += " A disease is missed when it is given a healthy grade."
+    caption += task.reporter.dots()
     return Thousand(outcomes, caption)
 
 

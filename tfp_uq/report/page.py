@@ -99,3 +99,7 @@ def render(
         date=datetime.date.today().isoformat(),
         version=__version__,
     )
+
+
+def chance(probability: float) -> str:
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 from tfp_uq import __version__
-from tfp_uq.data.sheets.columns import UNITS_AS_PATIENTS
+from tfp_uq.data.sheets.columns import STAND_IN
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import listing
+from tfp_uq.errors import Notice, listing
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import percent, promise, rule_out_promise, score_phrase
 from tfp_uq.report.background import Background
@@ -89,15 +89,16 @@ def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> li
     def counted(counts: dict[str, Any]) -> str:
         return f"{counts['images']:,} images" + (f" of {counts['patients']:,} patients" if counts["patients"] else "")
 
-    kind = "findings, of which a case can have several" if cases.roles.multi_label else "classes"
-    sentences = [f"The task had {len(cases.class_names)} {kind} ({listing(cases.class_names, 40)})."]
+    sentences = [
+        f"The task had {len(cases.class_names)} {cases.task.reporter.outputs} ({listing(cases.class_names, 40)})."
+    ]
     if parts := [f"{counted(counts)} {_USES.get(part, part)}" for part, counts in background.flow.items()]:
         sentences.append(f"We used {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}.")
     if background.audit is not None and "test" in background.flow:
-        if any(background.audit["leaks"].values()):
+        if background.audit.get("leaks_stayed"):
             sentences.append("The data set's own split was kept, although some patients or images cross it.")
-        elif stand_in := [note for note in background.audit["notes"] if note.startswith(UNITS_AS_PATIENTS)]:
-            sentences += [stand_in[0].partition(" --")[0], "So one person may be in several parts."]
+        elif stand_in := [note for note in map(Notice.of, background.audit["notes"]) if note.kind == STAND_IN]:
+            sentences += [stand_in[0].anonymous, "So one person may be in several parts."]
         elif all(counts["patients"] for counts in background.flow.values()):
             sentences.append("No patient and no copy of an image was in two of these parts.")
         else:
@@ -118,8 +119,7 @@ def _of_the_policy(policy: Policy) -> list[str]:
             f"'{policy.class_names[policy.task.thresholded]}' was decided from a probability of "
             f"{policy.operating_point:.3g}, which was set on the validation cases."
         )
-    if policy.task.roles.ranks is not None:
-        sentences.append("The grade nearest the expected grade was decided.")
+    sentences += policy.task.reporter.methods()
     if policy.score is None:
         return [*sentences, "No referral rule was fitted."]
     unfamiliar = ", or if it was unlike the training images" * (policy.unfamiliar_above is not None)

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import without_names
 from tfp_uq.data.units import used_columns
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, Notice
 from tfp_uq.predictions import patient_numbers
 from tfp_uq.report.background import Background
 
@@ -48,9 +47,12 @@ def as_shown(
     }
     unnamed = _with_columns(cases, columns)
     table = _with_columns(cases, {name: known[name] for name in used_columns(known, [*subgroups, *needed])})
-    background = dataclasses.replace(background, audit=audit, warnings=list(map(without_names, background.warnings)))
+    background = dataclasses.replace(
+        background, audit=audit, warnings=[Notice.of(text).anonymous for text in background.warnings]
+    )
     return unnamed if shown is Shown.NOTHING else table, unnamed, background
 
 
 def _with_columns(cases: Decisions, columns: dict[str, np.ndarray]) -> Decisions:
-    return dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns))
+    unit = cases.calibrated.unit if cases.calibrated.unit in columns else None
+    return dataclasses.replace(cases, calibrated=dataclasses.replace(cases.calibrated, columns=columns, unit=unit))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,13 @@ from tfp_uq.evaluation import METRICS
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import cases_noun, describe, score_phrase
 from tfp_uq.predictions import Predictions
-from tfp_uq.report import calibration, image_figures, labels, model_figures, performance_figures, referral_figures
+from tfp_uq.report import calibration, image_figures, model_figures, performance_figures, referral_figures
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
 from tfp_uq.report.opening import slider
 from tfp_uq.report.page import Block, Sections, Table, interval, number
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import significant
-from tfp_uq.tasks import Labels, Task
 
 _JOBS = {
     "train": "fits weights",
@@ -50,7 +48,7 @@ def sections(
     noun = cases_noun(policy).capitalize()
     content: dict[str, list[Any]] = {
         "Referral": _referral(cases, policy, statistics),
-        "Performance": _performance(cases.task, cases, policy, statistics),
+        "Performance": cases.task.reporter.performance(cases, statistics, policy),
         "Calibration": [
             calibration.figure(cases),
             calibration.table(statistics.lines),
@@ -79,28 +77,6 @@ def sections(
 
 def _described(policy: Policy, background: Background) -> dict[str, str]:
     return describe(policy) | ({"Bound": background.withdrawn} if background.withdrawn else {})
-
-
-@functools.singledispatch
-def _performance(task: Task, cases: Decisions, policy: Policy, statistics: Statistics) -> list[Any]:
-    note = (
-        "Sensitivity, specificity, precision and NPV are of disease against no disease. F1, ROC-AUC and average "
-        "precision are means over the classes. "
-    ) * (len(cases.class_names) > 2)
-    return [
-        _metrics(cases, statistics, f"{note}The Brier score sums over classes."),
-        _classes(statistics.classes, cases_noun(policy).capitalize()),
-        performance_figures.confusion(cases),
-        performance_figures.curves(cases),
-    ]
-
-
-@_performance.register
-def _of_labels(task: Labels, cases: Decisions, policy: Policy, statistics: Statistics) -> list[Any]:
-    return [
-        *labels.performance(cases, statistics.classes, policy),
-        _metrics(cases, statistics, labels.MEANINGS, labels.TITLES),
-    ]
 
 
 def _flow(flow: dict[str, dict[str, Any]]) -> Table | None:
@@ -154,7 +130,7 @@ def _trials(trials: list[dict[str, Any]]) -> Table:
     return Table(["Trial", "Outcome", trials[0]["objective"], *(name.replace("_", " ") for name in names)], rows)
 
 
-def _metrics(cases: Decisions, statistics: Statistics, note: str, titles: dict[str, str] | None = None) -> Table:
+def metrics_table(cases: Decisions, statistics: Statistics, note: str, titles: dict[str, str] | None = None) -> Table:
     rows = [
         [(titles or {}).get(name, METRICS[name].title), number(name, value), interval(name, low, high)]
         for name, (value, low, high) in statistics.scores.iterrows()
@@ -165,16 +141,6 @@ def _metrics(cases: Decisions, statistics: Statistics, note: str, titles: dict[s
         f"{note} AURC and AUGRC are the top probability's. ECE is {statistics.after}."
     )
     return Table(("Metric", "Value", "95% interval"), rows, caption)
-
-
-def _classes(classes: pd.DataFrame, noun: str) -> Table:
-    names = list(classes.columns[1:])
-    rows = [[name, f"{row.cases:,.0f}", *(number(at, row[at]) for at in names)] for name, row in classes.iterrows()]
-    caption = (
-        "Each true class. The error among a class's few kept cases can be high even where, as promised, only a small "
-        "share of all its cases is kept and wrong."
-    )
-    return Table(["True class", noun, *(METRICS[name].title for name in names)], rows, caption)
 
 
 def _referral(cases: Decisions, policy: Policy, statistics: Statistics) -> list[Block]:

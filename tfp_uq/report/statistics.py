@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,9 +19,7 @@ from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions
 from tfp_uq.report import calibration
 from tfp_uq.report.background import Background
-from tfp_uq.report.labels import table_of_labels
 from tfp_uq.report.referral_figures import Curves, ranked_curves
-from tfp_uq.tasks import Labels, Task
 
 _MOST_SUBGROUPS = 60
 _SUBGROUP_RESAMPLES = 400
@@ -54,8 +51,8 @@ class Statistics:
             curves,
             aurc_intervals(cases, list(curves)),
             calibration.lines_of(cases),
-            _by_class(cases.task, cases),
-            None if patients is None else _pooled(cases, patients).drop(columns="set_coverage", errors="ignore"),
+            cases.task.reporter.by_class(cases),
+            None if patients is None else means_by(cases, patients).drop(columns="set_coverage", errors="ignore"),
             by_subgroup,
             {
                 change: _under_shift(for_lone_images(policy).apply(shifted))
@@ -90,20 +87,10 @@ class Statistics:
         }
 
 
-@functools.singledispatch
-def _by_class(task: Task, cases: Decisions) -> pd.DataFrame:
-    return _pooled(cases, task.label_texts(cases.labels)).reindex(cases.class_names).fillna({"cases": 0})
-
-
-@_by_class.register
-def _by_label(task: Labels, cases: Decisions) -> pd.DataFrame:
-    return table_of_labels(cases)
-
-
-def _pooled(cases: Decisions, by: np.ndarray) -> pd.DataFrame:
+def means_by(cases: Decisions, by: np.ndarray) -> pd.DataFrame:
     """The metrics that are plain means, by group: quick for any number of groups."""
     right, task = ~cases.wrong, cases.task
-    columns = {"accuracy": task.is_exact(cases.prediction, cases.labels)}
+    columns = {"accuracy": task.coding.is_exact(cases.prediction, cases.labels)}
     if cases.refer is not None:
         columns |= {"kept": ~cases.refer, "kept_error": np.where(cases.refer, np.nan, ~right)}
         if task.knows_disease:

@@ -14,7 +14,6 @@ import pandas as pd
 from PIL import Image
 
 from tfp_uq import __version__
-from tfp_uq.decisions import SET_SEPARATOR
 from tfp_uq.io.storage import staged
 from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder
@@ -66,6 +65,7 @@ def write_worklist(
     task: Task,
     *,
     noun: str = "image",
+    of_units: bool = False,
     group: str | None = None,
     counts: tuple[int, int] | None = None,
     notes: Iterable[str] = (),
@@ -84,7 +84,7 @@ def write_worklist(
     check_worklist_folder(out)
     referred, total = counts or (int(_is_referred(table).sum()), len(table))
     shown = most_urgent(table, task, group)
-    cards = list(_cards(shown, pictures, task, group))
+    cards = list(_cards(shown, pictures, task, group, of_units))
     summary = [f"{referred:,} of {total:,} {noun}{'s' * (total != 1)} {'is' if referred == 1 else 'are'} referred."]
     if cards:
         order = "by probability of disease, the highest first"
@@ -128,7 +128,9 @@ def _urgency(table: pd.DataFrame, task: Task) -> np.ndarray:
     return task.risk(probabilities) if task.knows_disease else 1 - probabilities.max(axis=1)
 
 
-def _cards(shown: pd.DataFrame, pictures: Pictures, task: Task, group: str | None) -> Iterator[dict[str, Any]]:
+def _cards(
+    shown: pd.DataFrame, pictures: Pictures, task: Task, group: str | None, of_units: bool
+) -> Iterator[dict[str, Any]]:
     # In the table's own order, which is the cheapest to read.
     labels = shown.index.sort_values().tolist()
     encoded: dict[Any, str] = {}
@@ -136,18 +138,9 @@ def _cards(shown: pd.DataFrame, pictures: Pictures, task: Task, group: str | Non
         some = labels[start : start + _PICTURES_AT_ONCE]
         if (images := pictures(some)) is not None:
             encoded |= {label: _data_url(image) for label, image in zip(some, images, strict=True) if image is not None}
-    of_units = list(shown.columns[1:2]) == ["images"]
     rows = zip(shown.index, shown.to_dict("records"), _has_no_diagnosis(shown), _urgency(shown, task), strict=True)
     for label, row, undecided, urgency in rows:
-        facts = {}
-        if not undecided and task.roles.multi_label:
-            for title, column in (("Found", "prediction"), ("In doubt", "in_doubt")):
-                names = filter(None, str(row[column] or "").split(SET_SEPARATOR))
-                facts[title] = ", ".join(f"{name} ({_percent(row[f'p_{name}'])})" for name in names) or "nothing"
-        elif not undecided:
-            facts["Likely class"] = f"{row['prediction']} ({_percent(row['p_' + str(row['prediction'])])})"
-            if task.knows_disease:
-                facts["Disease"] = _percent(urgency)
+        facts = {} if undecided else task.reporter.card(row, urgency)
         if of_units:
             facts["Images"] = f"{int(row['images']):,}"
         yield {
@@ -157,10 +150,6 @@ def _cards(shown: pd.DataFrame, pictures: Pictures, task: Task, group: str | Non
             "group": "" if group is None else row[group],
             "facts": facts | {"Reason": row["refer_reason"]},
         }
-
-
-def _percent(probability: float) -> str:
-    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def _data_url(pixels: np.ndarray) -> str:

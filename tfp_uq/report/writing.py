@@ -18,7 +18,7 @@ from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import prepared
 from tfp_uq.policy.steps.units import check_labels, shown_images
 from tfp_uq.policy.wording import cases_noun
-from tfp_uq.predictions import Predictions, count_patients, unit_column
+from tfp_uq.predictions import Predictions, count_patients
 from tfp_uq.report import page, paper, summary
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
@@ -28,7 +28,6 @@ from tfp_uq.report.privacy import Shown, as_shown
 from tfp_uq.report.sections import sections
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import styled
-from tfp_uq.tasks import Roles
 
 FILES = ("metrics.json", "predictions.csv")
 _TITLE = "Uncertainty report"
@@ -76,7 +75,7 @@ def write_report(
         anonymous: Leave out images, file names and patient IDs, for sharing.
         identifiers: Show file names and patient IDs on the page. Otherwise only `predictions.csv` has them.
     """
-    policy = policy or Policy(tuple(predictions.class_names), Roles.of(predictions.class_names))
+    policy = policy or Policy.of(predictions.task.under())
     return compose(
         predictions, policy.apply(predictions), policy, Background(), out, subgroups, Shown.of(anonymous, identifiers)
     )
@@ -102,7 +101,7 @@ def compose(
     if policy.groups and policy.goals and policy.goals.within:
         subgroups = list(dict.fromkeys([column_named(raw.columns, policy.goals.within, ""), *subgroups]))
     in_context = InContext.of(raw, cases, background.context)
-    if policy.units is not None and unit_column(raw) is None:
+    if policy.units is not None and raw.unit is None:
         check_labels(raw.columns, policy.task, policy.units.column)
         raw, background = prepared(policy, raw), _showing_units(raw, policy, policy.units.column, background)
     if background.audit is not None:

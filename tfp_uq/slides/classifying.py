@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.decisions import SET_SEPARATOR
+from tfp_uq.decisions import SEPARATOR
 from tfp_uq.io.tables import write_table
 from tfp_uq.policy.steps.context import TooSparse
 from tfp_uq.predictions import Predictions, sample_rows
@@ -32,7 +32,7 @@ _NOTABLY_COARSER = 1.1
 
 
 def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool = False) -> Outcome:
-    """Checkpoints go under `work`. If the slide cannot be read, this raises `UnreadableImage` and writes nothing."""
+    """Checkpoints go under `work`. If the slide cannot be read, this raises `Unreadable` and writes nothing."""
     task, name = plan.study.policy.task, folder.path.name
     with plan.grid_over(folder.file) as grid:
         thumbnail = thumbnail_of(grid)
@@ -48,7 +48,7 @@ def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: boo
     tiles, doubts = _located(decided, grid, name, places), _doubts(plan, grid, decided)
     if doubts or has_drifted:
         is_open = tiles.refer_reason.isin(["", "uncertain"])
-        everything = SET_SEPARATOR.join(task.names)
+        everything = SEPARATOR.join(task.names)
         tiles = tiles.assign(
             refer=True, refer_reason=tiles.refer_reason.mask(is_open, "drift"), prediction_set=everything
         )

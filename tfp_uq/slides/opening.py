@@ -37,7 +37,7 @@ def find_slides(given: Sequence[PathLike]) -> list[Path]:
 
 
 def open_slide(path: Path, intensity: Any = "window") -> Slide:
-    """Raises `UnreadableImage` with the cause, as reading does later."""
+    """Raises `Unreadable` with the cause, as reading does later."""
     with naming_the_cause(path):
         with path.open("rb") as file:
             header = file.read(32)

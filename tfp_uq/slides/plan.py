@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfp_uq.errors import InputError, InputWarning, listing
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import InputError, InputWarning, Unreadable, listing
 from tfp_uq.policy import Policy
 from tfp_uq.slides.opening import open_slide
 from tfp_uq.slides.tiling import SAME_SCALE, Grid, TileShape
@@ -57,7 +56,7 @@ class Plan:
         with contextlib.closing(open_slide(file, self.study.preprocessing.intensity)) as slide:
             mpp = slide.mpp or (None if self.mpp is None else (self.mpp, self.mpp))
             if mpp is None:
-                raise UnreadableImage(file, "does not state its scale; give it with --mpp")
+                raise Unreadable(file, "does not state its scale; give it with --mpp")
             yield Grid.over(slide, mpp, self.tile)
 
     @property
@@ -80,9 +79,9 @@ class Plan:
 
 
 def _check_study(study: Study) -> None:
-    if study.record.units is not None:
+    if study.policy.units is not None:
         raise InputError(
-            f"The study decides for each '{study.record.units.column}', so it has no rule for a single tile. "
+            f"The study decides for each '{study.policy.units.column}', so it has no rule for a single tile. "
             "Train one without --per."
         )
     if study.policy.groups:
@@ -115,7 +114,7 @@ def _tile_shape(study: Study, given: float | None) -> TileShape:
 def _check_scales(files: Sequence[Path], given: float | None) -> None:
     stated = {}
     for file in files:
-        with contextlib.suppress(UnreadableImage), contextlib.closing(open_slide(file)) as slide:  # it gets its row
+        with contextlib.suppress(Unreadable), contextlib.closing(open_slide(file)) as slide:  # it gets its row
             stated[file] = slide.mpp
     if given is None:
         if silent := [file for file, mpp in stated.items() if mpp is None]:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfp_uq.data.unlabelled import share_of
-from tfp_uq.errors import InputWarning
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.data.files import share_of
+from tfp_uq.errors import InputWarning, Unreadable
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.io.tables import write_table
@@ -64,5 +63,5 @@ def _outcome(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool | No
         return Outcome(**stored)
     try:
         return classify_slide(plan, folder, work, bool(has_drifted))
-    except UnreadableImage as error:
+    except Unreadable as error:
         return Outcome(UNREADABLE, error.reason)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import Unreadable
 
 WHITE = 255  # what lies outside the scan, or is transparent, reads as empty glass
 # Programs that know no scale write a screen's or a printer's: 72 to 2,400 dots an inch are all above this.
@@ -59,12 +59,12 @@ class Slide(abc.ABC):
 def naming_the_cause(path: Path) -> Iterator[None]:
     try:
         yield
-    except (UnreadableImage, MemoryError):
+    except (Unreadable, MemoryError):
         raise
     except Exception as error:  # decoders raise every kind of error on a damaged file
         text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
         reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
-        raise UnreadableImage(path, reason) from None
+        raise Unreadable(path, reason) from None
 
 
 def believable_mpp(across: float, down: float) -> tuple[float, float] | None:

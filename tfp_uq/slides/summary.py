@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from tfp_uq.errors import listing
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import Unreadable, listing
 from tfp_uq.policy.wording import caveat
 from tfp_uq.predictions import Predictions, concatenated
 from tfp_uq.report.page import Table
@@ -24,7 +23,7 @@ from tfp_uq.slides.overlay import share
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.verdicts import TO_REVIEW
-from tfp_uq.workflows.monitor import drift_notice
+from tfp_uq.study.reference import drift_notice
 
 Results = list[tuple[SlideFolder, Outcome]]
 
@@ -118,7 +117,7 @@ def _pictures(plan: Plan, files: dict[str, Path], table: pd.DataFrame, labels: l
     pictures = {}
     for name, tiles in table.loc[labels].dropna(subset="row").groupby("slide"):
         # A slide that has gone since it was classified costs only its pictures.
-        with contextlib.suppress(UnreadableImage), plan.grid_over(files[name]) as grid:
+        with contextlib.suppress(Unreadable), plan.grid_over(files[name]) as grid:
             for label, tile in tiles.sort_values(["row", "column"]).iterrows():
                 pictures[label] = _among_neighbours(grid, int(tile.row), int(tile.column))
     return [pictures.get(label) for label in labels]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import Unreadable
 from tfp_uq.slides.slide import Slide
 
 SAME_SCALE = 1.02  # scanners' levels miss a round scale by about this
@@ -42,7 +42,7 @@ class Grid:
     def over(cls, slide: Slide, mpp: tuple[float, float], tile: TileShape) -> Grid:
         """On the coarsest level that has the training images' detail."""
         if max(mpp) > tile.mpp * _MOST_ENLARGED:
-            raise UnreadableImage(
+            raise Unreadable(
                 slide.path, f"has {max(mpp):.3g} microns per pixel, far too coarse for a study of {tile.mpp:.3g}"
             )
         level = _coarsest_level(slide, tile.mpp / max(mpp) * SAME_SCALE)
@@ -53,9 +53,9 @@ class Grid:
         )
         grid = cls(slide, mpp, level, width, height)
         if width > 2 * slide.levels[level].width or height > 2 * slide.levels[level].height:
-            raise UnreadableImage(slide.path, f"is under half a tile across, at {mpp[0]:.3g} microns per pixel")
+            raise Unreadable(slide.path, f"is under half a tile across, at {mpp[0]:.3g} microns per pixel")
         if math.prod(grid.shape) > _MOST_TILES:
-            raise UnreadableImage(
+            raise Unreadable(
                 slide.path, f"has over {_MOST_TILES:,} tiles at {mpp[0]:.3g} microns per pixel; check that scale"
             )
         return grid

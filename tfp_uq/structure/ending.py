@@ -15,7 +15,6 @@ import numpy as np
 from keras import ops
 from scipy import special
 
-from tfp_uq.errors import InputError
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.ensemble import MemberChoice
 from tfp_uq.layers.keras_private import as_functional, without_activation
@@ -24,6 +23,7 @@ from tfp_uq.layers.logits import ToLogits
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.rebuilding import rebuilt
 from tfp_uq.structure.steps import Step, Steps, Value, computed, shape_taken
+from tfp_uq.tasks import Link, task_for
 
 _ANY_SIDE = 224  # for a model that takes images of any size
 _EFFECTS: Sequence[tuple[str, Callable[[np.ndarray], np.ndarray]]] = (
@@ -54,25 +54,9 @@ class Ending:
     def is_hidden(self) -> bool:
         return self.kind != "logits" and self.step is None
 
-    @property
-    def fault(self) -> str | None:
-        """Why the outputs are not the probabilities of one class among several."""
-        if self.kind == "softmax" and self.units == 1:
-            return "The model ends in a softmax over one unit, which always gives 1. One unit needs a sigmoid."
-        if self.kind == "sigmoid" and self.units != 1:
-            return (
-                f"The model ends in a sigmoid for each of its {self.units} outputs, so they are probabilities of "
-                "separate findings and do not sum to 1. One class for each image needs logits, a softmax, or a "
-                "sigmoid of one unit. For several labels, give --multi-label."
-            )
-        return None
-
-    def checked(self, link: str = "softmax") -> Ending:
-        """`link` is what a task will apply to the logits."""
-        if link == "sigmoid" and (self.kind == "softmax" or self.units == 1):
-            raise InputError("Several labels need a logit or a sigmoid for each, but the model gives one class.")
-        if link == "softmax" and self.fault:
-            raise InputError(self.fault)
+    def checked(self, link: Link | None = None) -> Ending:
+        """`link` is what a task will apply to the logits; by default, that of plain classes."""
+        (link or task_for().link).check_ending(self.kind, self.units)
         return self
 
     def unsquashed(self, operation: Any) -> keras.Layer:
@@ -95,7 +79,7 @@ def ending_of(model: keras.Model, steps: Steps) -> Ending:
     return Ending(effect, units, step, hides_another)
 
 
-def with_logits(model: keras.Model, *, two_classes: bool = False, link: str = "softmax") -> keras.Model:
+def with_logits(model: keras.Model, *, two_classes: bool = False, link: Link | None = None) -> keras.Model:
     """A Functional or Sequential model that shares `model`'s weights and ends in logits; itself, if it is one."""
     if as_functional(model) is None:
         inputs = keras.Input(shape_taken(model))
@@ -103,9 +87,9 @@ def with_logits(model: keras.Model, *, two_classes: bool = False, link: str = "s
     return ending_in_logits(model, ending_of(model, Steps(model)).checked(link), two_classes)
 
 
-def fit_for(model: keras.Model, link: str) -> keras.Model:
-    """A model whose outputs can be read under `link`. A softmax is seen through anywhere, and sigmoids only here."""
-    return model if link == "softmax" else with_logits(model, link=link)
+def fit_for(model: keras.Model, link: Link | None) -> keras.Model:
+    """A model whose outputs can be read under `link`. The usual ending is seen through anywhere, others only here."""
+    return model if link in (None, task_for().link) else with_logits(model, link=link)
 
 
 def ending_in_logits(model: keras.Model, ending: Ending, two_classes: bool = False) -> keras.Model:

@@ -58,7 +58,7 @@ class LastLayer:
         units = np.vstack([np.zeros(count), np.eye(count), trials]).reshape(-1, *place.shape[1:])
         values = {place: self.layer.activation(ops.convert_to_tensor(units, "float32"))}
         logits = two_or_more_classes(as_logits(computed(later, values, self._steps.output), False))
-        centred = self.task.evidence(ops.convert_to_numpy(logits).astype(float))
+        centred = self.task.link.evidence(ops.convert_to_numpy(logits).astype(float))
         slopes, offsets = centred[1 : count + 1] - centred[0], centred[0]
         if not np.allclose(trials @ slopes + offsets, centred[count + 1 :], rtol=0.02, atol=0.05):
             raise self._refusal(f"what follows its last one, '{self.layer.name}', is not linear")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import PARTS
+from tfp_uq.data.given import Listed, as_listed
 from tfp_uq.errors import InputError
 from tfp_uq.inference.familiarity import Familiarity
+from tfp_uq.io.names import PARTS
+from tfp_uq.io.startup import before_keras
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files
@@ -30,10 +31,10 @@ class StudyContents:
 
     def __init__(self, record: Record, path: Path = Path()) -> None:
         self.record, self.path = record, path
-        self.class_names, self.preprocessing, self.policy = record.class_names, record.preprocessing, record.policy
+        self.preprocessing, self.class_names = record.preprocessing, record.policy.class_names
+        self.policy: Policy = record.policy
         self.draws, self.seed = record.draws, record.seed
         self.one_member = False
-        self.before_keras: Callable[[], None] = lambda: None  # a command starts TensorFlow with it, after its checks
 
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -51,7 +52,7 @@ class StudyContents:
     @functools.cached_property
     def model(self) -> Any:
         """The `keras.Model`, from pixels to logits."""
-        self.before_keras()
+        before_keras()
         from tfp_uq.inference.prediction import remember  # which also registers the layers
         from tfp_uq.models.conversion import last_member
 
@@ -65,6 +66,10 @@ class StudyContents:
     @property
     def predictor(self) -> Predictor:
         return self._predictor_for(self.model)
+
+    def listed(self, images: Any, **sheet: Any) -> Listed:
+        """Files, `Cases` or an array, to be read as this study reads them."""
+        return as_listed(images, self.policy.task, self.preprocessing, **sheet)
 
     def predictions(self, part: str = "test") -> Predictions:
         """The stored, uncalibrated predictions of a part of the split; of `"train"`, a sample.
@@ -102,11 +107,11 @@ class StudyContents:
     def unpacked(self, prefix: str) -> Predictions:
         if f"{prefix}/logits" not in self.arrays:
             raise InputError(f"{self.path / files.ARRAYS} is damaged: it lacks the '{prefix}' predictions.")
-        return files.unpacked(prefix, self.arrays, self.class_names)
+        return files.unpacked(prefix, self.arrays, self.policy.task)
 
     def with_record(self, **changes: Any) -> StudyContents:
         changed = StudyContents(dataclasses.replace(self.record, **changes), self.path)
-        shared = ("arrays", "before_keras", *([] if self.one_member else ["model"]))
+        shared = ("arrays", *([] if self.one_member else ["model"]))
         vars(changed).update({name: value for name, value in vars(self).items() if name in shared})
         return changed
 
@@ -117,4 +122,4 @@ class StudyContents:
     def _predictor_for(self, model: Any) -> Predictor:
         from tfp_uq.inference.predictor import Predictor
 
-        return Predictor(model, self.draws, self.seed, self.preprocessing, self.class_names, self.familiarity)
+        return Predictor(model, self.draws, self.seed, self.preprocessing, self.policy.task, self.familiarity)

@@ -7,9 +7,10 @@ from importlib import metadata
 
 from tfp_uq import __version__
 from tfp_uq.data.cases import Cases
-from tfp_uq.study.record import Record
+from tfp_uq.study.record import ADAPTED, CALIBRATED, TRAINED, Record
 
 OUTCOME = ("Before adapting", "After adapting")  # the facts that a report gives as findings
+_ONE_PASS = "One pass."
 _PACKAGES = ("tensorflow", "keras", "numpy", "scikit-learn")
 
 
@@ -21,24 +22,24 @@ def versions() -> str:
 def general_facts(cases: Cases, draws: int, seed: int) -> dict[str, str]:
     return {
         "Preprocessing": f"Images are {cases.preprocessing}.",
-        "Prediction": f"{draws} fixed draws in mirrored pairs, from seed {seed}." if draws > 1 else "One pass.",
+        "Prediction": f"{draws} fixed draws in mirrored pairs, from seed {seed}." if draws > 1 else _ONE_PASS,
         "Versions": versions(),
     }
 
 
 def model_sentences(record: Record, one_member: bool) -> str:
-    recipe, facts = record.account.recipe, record.account.facts
+    origin, facts = record.account.origin, record.account.facts
     sentences = [f"Images were {record.preprocessing}."]
-    if "Adaptation" in facts:
+    if origin == ADAPTED:
         sentences += ["The model of an earlier study was adapted to these data.", facts["Adaptation"]]
-    elif "pixels" in recipe:
+    elif origin == CALIBRATED:
         sentences.append("A previously trained model was used with its weights unchanged. [Describe its training.]")
         if "reference" in record.flow:
             sentences.append(facts.get("Overlap", "Overlap with its training images could not be checked."))
-    elif "Training" in facts:
+    elif origin == TRAINED:
         sentences += [
-            f"The model was {facts['Model'].partition(' It was chosen because')[0]}",
-            f"It was trained with {facts['Training'].replace('and the curves below are those', 'is that')}",
+            f"The model was {facts['Model']}",
+            f"It was trained with {facts['Training']}",
         ]
         if record.account.trials:
             sentences.append(f"Its settings were the best of {len(record.account.trials)} trials on validation cases.")
@@ -51,6 +52,6 @@ def model_sentences(record: Record, one_member: bool) -> str:
         sentences.append(
             f"Each of {folds} members was fitted on all folds but one, which certified it, and predictions {used}."
         )
-    if "Prediction" in facts and facts["Prediction"] != "One pass.":
+    if facts.get("Prediction", _ONE_PASS) != _ONE_PASS:
         sentences.append(f"Each prediction averaged {facts['Prediction']}")
     return " ".join(sentences)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tfp_uq.errors import InputError
 from tfp_uq.io.resuming import UNFINISHED
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.record import FORMAT_VERSION, Record
+from tfp_uq.tasks import Task
 
 RECORD, MODEL, ARRAYS, SPLIT, REPORT = "study.json", "model.keras", "arrays.npz", "split.csv", "report"
 DAMAGE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
@@ -43,7 +44,7 @@ def read_record(folder: Path) -> Record:
             f"{folder}: " + (f"not a study, as it has no {RECORD}." if folder.exists() else "no such study.")
         )
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads((folder / RECORD).read_bytes(), parse_constant=str)  # no field may be NaN
         newer = record["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / RECORD} is damaged ({error}).") from None
@@ -55,7 +56,8 @@ def read_record(folder: Path) -> Record:
     try:
         return Record.from_dict(record)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{folder / RECORD} is damaged ({error!r}).") from None
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{folder / RECORD} is damaged ({cause}).") from None
 
 
 def read_model(folder: Path) -> Any:
@@ -94,10 +96,10 @@ def packed(prefix: str, predictions: Predictions) -> dict[str, np.ndarray]:
     }
 
 
-def unpacked(prefix: str, arrays: Mapping[str, np.ndarray], class_names: Sequence[str]) -> Predictions:
+def unpacked(prefix: str, arrays: Mapping[str, np.ndarray], task: Task) -> Predictions:
     columns, scores = (under(f"{prefix}/{kind}/", arrays) for kind in ("columns", "scores"))
     columns = {name: values.astype(object) if values.dtype.kind == "U" else values for name, values in columns.items()}
-    return Predictions(arrays[f"{prefix}/logits"], class_names, columns, scores)
+    return Predictions(arrays[f"{prefix}/logits"], (), columns, scores, task)
 
 
 def hashes(identifiers: Iterable[str]) -> np.ndarray:

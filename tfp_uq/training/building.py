@@ -16,11 +16,12 @@ from tfp_uq.models.adapting import from_pixels, input_size, load_user_model
 from tfp_uq.models.conversion import as_plain
 from tfp_uq.models.transfer import feature_head
 from tfp_uq.structure.ending import fit_for
+from tfp_uq.tasks import Link
 from tfp_uq.training.recipes import Recipe
 
 
 def build(
-    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: str = "softmax"
+    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None = None
 ) -> keras.Model:
     """For a frozen backbone this is only the head, and `input_shape` that of the features."""
     with _as_input_error(recipe):
@@ -71,7 +72,9 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
         raise InputError(f"'{recipe.model}' cannot be built: {str(error).strip().splitlines()[0][:300]}") from error
 
 
-def _converted(recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: str) -> keras.Model:
+def _converted(
+    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None
+) -> keras.Model:
     trained = load_user_model(recipe.model)
     if (size := input_size(trained)) not in (None, tuple(input_shape[:2])):
         raise InputError(f"{recipe.model} takes images shaped {size}, not {tuple(input_shape[:2])}. Set --size.")

@@ -11,7 +11,6 @@ from tfp_uq.errors import InputError
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.reach import has_little_room
 from tfp_uq.training.recipes import Recipe, check_folds
-from tfp_uq.workflows.planning import task_of
 
 _USUAL = 5
 
@@ -62,7 +61,7 @@ def choose_folds(asked: int | None, split: Split, recipe: Recipe, goals: Goals) 
     if goals.within is not None:
         return Folds(count, "since each group needs all the patients that it has")
     groups = linked_groups(split.calibration.table)
-    if has_little_room(split.calibration.labels, groups, task_of(split.train, goals), goals):
+    if has_little_room(split.calibration.labels, groups, split.train.task.under(goals), goals):
         unit = "images" if split.calibration.patients is None else "patients"
         return Folds(count, f"since {groups.max() + 1:,} calibration {unit} are too few for the promise")
     return Folds(1, "since the calibration part is large enough" if goals.bounded else "since no bound is asked for")

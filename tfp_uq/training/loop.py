@@ -18,7 +18,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_uq.callbacks import PosteriorTrace, UncertaintyMetrics
+from tfp_uq.callbacks.metrics import PosteriorTrace, UncertaintyMetrics
 from tfp_uq.data.batches import make_batches, steps_per_epoch
 from tfp_uq.errors import Diverged
 from tfp_uq.io.progress import bar, log
@@ -155,18 +155,18 @@ def _make_step(
     model: keras.Model, optimizer: Any, examples: Examples, balanced: bool, devices: Devices
 ) -> Callable[..., Any]:
     task = examples.task
-    weighted = task.balanced_loss(examples.labels, keras.ops) if balanced else None
+    weighted = task.link.balanced_loss(examples.labels, len(task.names), keras.ops) if balanced else None
 
     def on_replica(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             logits = tf.cast(model(images, training=True), tf.float32)
             kl = tf.add_n([0.0, *(tf.cast(loss, tf.float32) for loss in model.losses)])
-            nll = task.loss(labels, logits, keras.ops)
+            nll = task.link.loss(labels, logits, keras.ops)
             loss = tf.reduce_mean(nll if weighted is None else weighted(labels, logits)) + kl
             scaled = optimizer.scale_loss(loss / devices.replicas)  # gradients are summed over replicas
         optimizer.apply(tape.gradient(scaled, model.trainable_variables), model.trainable_variables)
-        decided = task.decide(task.probabilities(logits, keras.ops), None, keras.ops)
-        right = tf.cast(task.is_exact(decided, labels, keras.ops), tf.float32)
+        decided = task.decide(task.link.probabilities(logits, keras.ops), None, keras.ops)
+        right = tf.cast(task.coding.is_exact(decided, labels, keras.ops), tf.float32)
         means = [1.0, loss, tf.reduce_mean(nll), kl, tf.reduce_mean(right)]
         return tf.stack(means) * tf.cast(tf.shape(labels)[0], tf.float32)
 

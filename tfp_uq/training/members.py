@@ -13,13 +13,14 @@ import numpy as np
 from tfp_uq import models
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.folds import member_splits
+from tfp_uq.data.given import Given
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.io.progress import duration, log
 from tfp_uq.models.conversion import cross_fitted
 from tfp_uq.models.transfer import joined, pretrained_trunk
 from tfp_uq.predictions import sample_rows
-from tfp_uq.study.record import ModelAccount
-from tfp_uq.tasks import Task, task_for
+from tfp_uq.study.record import TRAINED, ModelAccount
+from tfp_uq.tasks import Task
 from tfp_uq.training.building import build, defaults
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.loop import Examples, Progress, fit
@@ -54,7 +55,7 @@ def started_head(head: keras.Model, features: np.ndarray, labels: np.ndarray, ta
     layer.trainable = False
     rows = sample_rows(len(features), _MOST_FOR_A_START)
     standard = (features[rows] - features.mean(axis=0)) / np.sqrt(features.var(axis=0) + layer.epsilon)
-    getattr(last.bias, "centre", last.bias).assign(task.intercepts(standard, labels[rows]))
+    getattr(last.bias, "centre", last.bias).assign(task.link.intercepts(standard, labels[rows], len(task.names)))
     return head
 
 
@@ -62,7 +63,7 @@ def prepare(
     recipe: Recipe, train: Cases, validation: Cases, frozen: FrozenFeatures | None
 ) -> tuple[Callable[[], keras.Model], Recipe, Examples]:
     """The first arguments of `fit`. Over frozen features, only the head is trained."""
-    classes, task = len(train.class_names), task_for(train.class_names)
+    classes, task = len(train.class_names), train.task
     if frozen is None:
         examples = Examples(train.images, train.labels, train.augment, validation if len(validation) else None, task)
         return lambda: build(recipe, train.input_shape, classes, len(train), task.link), recipe, examples
@@ -97,9 +98,8 @@ def train_model(
             ),
         )
         if recipe.route.finish is not None and devices.is_chief:
-            network = recipe.route.finish(
-                network, own.train if frozen is None else (frozen.of(own.train), own.train.labels)
-            )
+            training = own.train if frozen is None else Given(frozen.of(own.train), own.train.task, {})
+            network = recipe.route.finish(network, training)
         networks.append(network)
         histories.append(progress)
 
@@ -159,7 +159,7 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
         facts["Overlap"] = f"The model was trained before. {said} these images or patients."
     if len(trained.members) > 1:
         facts["Training"] += (
-            f" That epoch and the curves below are those of the first of {len(trained.members)} members."
+            f" That epoch, and any curves shown, are those of the first of {len(trained.members)} members."
         )
     settings = dataclasses.asdict(recipe) | schedule._asdict()
-    return ModelAccount(settings, facts, [], trained.progress.history, trained.progress.trace)
+    return ModelAccount(TRAINED, settings, facts, [], trained.progress.history, trained.progress.trace)

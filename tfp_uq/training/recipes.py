@@ -7,11 +7,21 @@ import dataclasses
 import json
 import math
 import numbers
+import zipfile
+from pathlib import Path
 from typing import Any
 
 from tfp_uq.errors import InputError, did_you_mean, listing
 from tfp_uq.models.posteriors import POSTERIORS, Posterior, posterior_named
-from tfp_uq.models.registry import ARCHITECTURES, COMMON_OPTIONS, Architecture, Schedule
+from tfp_uq.models.registry import (
+    ARCHITECTURES,
+    COMMON_OPTIONS,
+    Architecture,
+    Schedule,
+    is_known,
+    may_be_of_hub,
+    no_such_model,
+)
 from tfp_uq.policy.goals import Goals
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -122,18 +132,25 @@ class Recipe:
         return dataclasses.replace(self, options={**self.architecture.for_tissue, **self.options})
 
 
-def check_options(recipe: Recipe) -> None:
+def check_model_file(name: str) -> None:
+    if not Path(name).is_file():
+        raise InputError(f"{name}: no such file.")
+    if name.endswith(".keras") and not zipfile.is_zipfile(name):
+        raise InputError(f"{name} cannot be loaded: it is damaged, or is not a Keras 3 file.")
+
+
+def check_model(recipe: Recipe) -> None:
+    name, weights = recipe.model, recipe.weights and Path(recipe.weights)
+    if weights and not weights.exists():
+        raise InputError(f"{weights}: no such file or folder of weights.")
+    if recipe.is_backbone and not (weights or is_known(name) or may_be_of_hub(name)):
+        raise InputError(no_such_model(name))
     known = recipe.option_names
     if known is not None and (strangers := sorted(set(recipe.options) - set(known))):
         raise InputError(
             f"'{recipe.model}' has no option {listing(strangers)}. It has {listing(known, 20)}."
             + did_you_mean(strangers[0], known)
         )
-
-
-def check_search(trials: int | None, minutes: float | None) -> None:
-    if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
-        raise InputError("--trials and --minutes must be positive.")
 
 
 def check_folds(folds: Any) -> None:
@@ -148,6 +165,9 @@ def _check_whole(name: str, value: Any, low: int, high: int) -> None:
 def sort_settings(model: str, settings: dict[str, Any]) -> tuple[Recipe, Goals]:
     goals = goals_among(settings)
     recipe = Recipe(model, **{name: settings[name] for name in Recipe.__dataclass_fields__ if name in settings})
+    if recipe.is_saved_model:
+        check_model_file(model)
+    check_model(recipe)
     if recipe.is_saved_model and goals.bounded and not recipe.unseen:
         raise InputError(
             f"{model} was trained before, and a rule can be certified only on cases that it never saw. State with "
@@ -192,17 +212,3 @@ def parse_option(text: str) -> tuple[str, Any]:
     with contextlib.suppress(ValueError):
         value = json.loads(value.lower() if value in ("True", "False") else value)
     return name.replace("-", "_"), value
-
-
-def best_model(size: tuple[int, int], examples: int) -> tuple[str, str]:
-    """The model to train when none is named, and why. docs/results.md has the measurements."""
-    if min(size) >= 96:
-        return "dinov2-small", "its frozen features were the best that we measured on large images"
-    if min(size) < 35:
-        return "compact-cnn", "images this small would have to be more than doubled for a pretrained trunk"
-    if examples < 8000:
-        return "dinov2-small", "its frozen features were the best that we measured with few training images"
-    return (
-        "compact-cnn",
-        "on many small images it beat the Bayesian CNN when we measured, and its draws are nearly free",
-    )

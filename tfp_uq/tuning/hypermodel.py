@@ -10,19 +10,19 @@ import keras
 import keras_tuner
 import numpy as np
 
-from tfp_uq.callbacks import UncertaintyMetrics
+from tfp_uq.callbacks.metrics import UncertaintyMetrics
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.feeds import is_feed
 from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.inference.inputs import as_model_input
 from tfp_uq.inference.sampler import Sampler
+from tfp_uq.inputs.feeding import as_model_input
 from tfp_uq.models.transfer import joined
 from tfp_uq.tasks import task_for
 from tfp_uq.training.building import build
 from tfp_uq.training.loop import dtype_policy
 from tfp_uq.training.members import load_trunk, started_head
-from tfp_uq.training.recipes import Recipe, check_options
+from tfp_uq.training.recipes import Recipe, check_model
 from tfp_uq.tuning.space import recipe_for
 
 
@@ -39,7 +39,7 @@ class HyperModel(keras_tuner.HyperModel):
     ) -> None:
         super().__init__()
         self._base, self._classes, self._examples = Recipe(model, **fixed), num_classes, num_examples
-        check_options(self._base)
+        check_model(self._base)
         if self._base.route.finish is not None:
             raise InputError(
                 f"A stock tuner cannot store the posterior '{self._base.posterior}', which is fitted after training. "
@@ -70,7 +70,7 @@ class HyperModel(keras_tuner.HyperModel):
         if validation_data is None or (not isinstance(x, Cases) and is_feed(x)):
             raise InputError("Pass Cases or arrays, so that the batch size can be searched, and `validation_data=`.")
         if isinstance(x, Cases):
-            task_for(x.class_names).check_one_class("A stock tuner, unlike `tuning.tune`,")
+            x.task.check_one_class("A stock tuner, unlike `tuning.tune`,")
         schedule = recipe_for(hp, self._base, self._examples).schedule(self._examples)
         epochs, trained, task = epochs or schedule.epochs, model, task_for(list(map(str, range(self._classes))))
         if self._trunk is not None:
@@ -88,7 +88,7 @@ class HyperModel(keras_tuner.HyperModel):
         loss: Any = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         if self._base.class_weights:
             labels = x.labels if isinstance(x, Cases) else np.ravel(y).astype(int)
-            loss = task.balanced_loss(labels, keras.ops)
+            loss = task.link.balanced_loss(labels, self._classes, keras.ops)
         trained.compile(keras.optimizers.Adam(decay), loss)
         data = (
             {"x": x.batches(schedule.batch_size, seed=self._base.seed), "shuffle": False}

@@ -11,12 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.arrays import as_images
-from tfp_uq.data.cases import Cases, as_seen_by
-from tfp_uq.data.feeds import is_feed
+from tfp_uq.data.given import Listed, are_paths, as_cases
 from tfp_uq.data.sheets.columns import Columns, unless_missing
-from tfp_uq.data.source import ImageSource
-from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.data.source import Source
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift.dates import read_days
 from tfp_uq.drift.log import SUFFIXES, read_log
@@ -30,14 +27,7 @@ from tfp_uq.study.contents import StudyContents
 Pictures = Callable[[np.ndarray], np.ndarray]  # from rows to pixels
 
 
-class Reading(NamedTuple):
-    """The user's options."""
-
-    labels: Any
-    columns: Columns
-    patient_pattern: str | None
-    layout: str | None
-    encoding: str | None
+class Dating(NamedTuple):
     date_column: str | None
     date_order: str | None
 
@@ -59,71 +49,50 @@ class Arrivals:
     days: np.ndarray | None = None
 
 
-def is_table(paths: Sequence[Any]) -> bool:
-    return any(Path(path).suffix.lower() in SUFFIXES and not Path(path).is_dir() for path in paths)
-
-
-def gather(study: StudyContents, images: Any, reading: Reading) -> Arrivals:
+def gather(study: StudyContents, images: Any, dating: Dating, sheet: dict[str, Any]) -> Arrivals:
     paths = [images] if isinstance(images, str | os.PathLike) else images
-    are_paths = isinstance(paths, list | tuple) and len(paths) > 0 and isinstance(paths[0], str | os.PathLike)
-    if are_paths and not is_table(paths):
-        arrivals = _from_files(study, paths, reading)
-    elif reading.labels is not None or reading.patient_pattern or reading.layout:
+    sheet = {name: value for name, value in sheet.items() if value is not None}
+    is_table = are_paths(paths) and any(
+        Path(path).suffix.lower() in SUFFIXES and not Path(path).is_dir() for path in paths
+    )
+    if are_paths(paths) and not is_table:
+        arrivals = _from_files(study, study.listed(paths, **sheet), dating)
+    elif set(sheet) - {"file_column", "label_column", "patient_column", "encoding"}:
         raise InputError("--labels, --layout and --patient-pattern describe image files, and none were given.")
-    elif are_paths:
-        arrivals = _from_table(study, paths, reading)
+    elif is_table:
+        arrivals = _from_table(study, paths, sheet)
     else:
-        arrivals = _with_patients(_from_memory(study, images), reading.columns.patient)
+        arrivals = _with_patients(_from_memory(study, images), sheet.get("patient_column"))
     if not len(arrivals.predictions):
         raise InputError("There are no images to test.")
-    days = reading.days_in(arrivals.predictions.columns)
+    days = dating.days_in(arrivals.predictions.columns)
     return arrivals if days is None else _dated(arrivals, days)
 
 
 def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Sequence[Path]) -> Pictures | None:
     """From the first of these folders that holds the files."""
     names = list(map(str, predictions.columns.get("file", ())))
-    for root in roots if names else ():
+    for root in roots if names and study.preprocessing.has_pictures else ():
         if all(os.path.isfile(root / name) for name in names):
-            source = ImageSource(names, root)
+            source = Source(names, root)
             return lambda rows: source.read(rows.tolist(), study.preprocessing, gated=False)
     return None
 
 
-def _from_files(study: StudyContents, paths: Sequence[Any], reading: Reading) -> Arrivals:
-    files = Unlabelled(
-        paths,
-        study.class_names,
-        labels=reading.labels,
-        file_column=reading.columns.file,
-        label_column=reading.columns.label,
-        patient_column=reading.columns.patient,
-        patient_pattern=reading.patient_pattern,
-        layout=reading.layout,
-        encoding=reading.encoding,
-    )
-    reading.days_in(dict(files.table.items()))  # a question about dates should not wait for the predictions
-    for note in files.notes:
-        log.info(note)
-    if files.skipped:
-        log.info("Skipped: " + listing(f"{entry['file']} {entry['reason']}" for entry in files.skipped) + ".")
-    predictions = study.predictor.predict_files(files)
-    unreadable = listing(f"{files.table.file[row]} {reason}" for row, reason in sorted(files.unreadable.items()))
-    if predictions is None:
-        raise InputError(f"No image could be read: {unreadable}.")
-    left_out = [f"Left out {counted(len(files.unreadable), 'image')}: {unreadable}."] if unreadable else []
-
-    def pictures(rows: np.ndarray) -> np.ndarray:
-        return files.source.read(files.readable.index[rows].tolist(), study.preprocessing)
-
-    return Arrivals(predictions, False, pictures, [*files.warnings, *left_out])
+def _from_files(study: StudyContents, files: Listed, dating: Dating) -> Arrivals:
+    dating.days_in(dict(files.table.items()))  # a question about dates should not wait for the predictions
+    if (predictions := study.predictor.predict_files(files)) is None:
+        raise InputError(f"No image could be read: {listing(files.faults)}.")
+    left_out = [f"Left out {counted(len(files.faults), 'image')}: {listing(files.faults)}."] * bool(files.faults)
+    return Arrivals(predictions, False, files.read if files.rule.has_pictures else None, [*files.warnings, *left_out])
 
 
-def _from_table(study: StudyContents, paths: Sequence[Any], reading: Reading) -> Arrivals:
+def _from_table(study: StudyContents, paths: Sequence[Any], sheet: dict[str, Any]) -> Arrivals:
     if len(paths) > 1:
         raise InputError("Give either images or one table of predictions. A sheet about images goes with --labels.")
     path = Path(paths[0])
-    calibrated, notes, warnings = read_log(path, study.class_names, reading.columns, reading.encoding)
+    named = Columns(*(sheet.get(f"{name}_column") for name in ("file", "label", "patient")))
+    calibrated, notes, warnings = read_log(path, study.policy.task, named, sheet.get("encoding"))
     if "images" in calibrated.columns and "file" not in calibrated.columns:
         raise InputError(f"{path} has a row for several images together. Give the table from `predict --images-out`.")
     for note in notes:
@@ -136,19 +105,11 @@ def _from_memory(study: StudyContents, images: Any) -> Arrivals:
         if tuple(images.class_names) not in (study.class_names, tuple(map(str, range(len(study.class_names))))):
             raise InputError(f"The study has classes {study.class_names}, but these have {images.class_names}.")
         return Arrivals(images.calibrated, True) if isinstance(images, Decisions) else Arrivals(images)
-    if isinstance(images, Cases):
-        cases = as_seen_by(images, study.preprocessing, study.class_names)
-        return Arrivals(study.predictor.predict(cases), pictures=cases.images)
-    if is_feed(images):
-        return Arrivals(study.predictor.predict(images))
     if isinstance(images, list | tuple) and not images:
         raise InputError("There are no images to test.")
-    array = as_images(images)
-    if array.ndim == 3 and array.shape[-1] in (1, 3):
-        raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
-    rows = list(range(len(array)))
-    pixels = ImageSource(list(map(str, rows)), array=array).read(rows, study.preprocessing)
-    return Arrivals(study.predictor.predict_read(pixels), pictures=pixels.__getitem__)
+    given = as_cases(images, study.policy.task, study.preprocessing)
+    has_pictures = given.total is not None and study.preprocessing.has_pictures
+    return Arrivals(study.predictor.predict(given), pictures=given.read if has_pictures else None)
 
 
 def _with_patients(arrivals: Arrivals, column: str | None) -> Arrivals:

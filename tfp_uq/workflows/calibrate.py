@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
+import os
 from collections.abc import Sequence
 from pathlib import Path
-
-import keras
-import numpy as np
-from scipy import optimize, stats
+from typing import Any
 
 from tfp_uq.data.cases import Cases, Split, as_seen_by, source_of
-from tfp_uq.data.codings import coding_of
-from tfp_uq.data.names import class_index
+from tfp_uq.data.loading import load
 from tfp_uq.data.overlap import check_no_overlap, check_unseen, kept_apart, split_unseen
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inference.predictor import Predictor
-from tfp_uq.inputs.image.preprocessing import with_source_sizes
+from tfp_uq.io.names import class_index
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
-from tfp_uq.models.adapting import from_pixels, input_size, save_checked
+from tfp_uq.io.startup import before_keras
 from tfp_uq.models.posteriors import POSTERIORS, for_trained_model
-from tfp_uq.policy.goals import Goals
-from tfp_uq.predictions import Predictions
+from tfp_uq.policy.goals import goals_from
+from tfp_uq.report.writing import subgroup_columns
 from tfp_uq.study import format as files
-from tfp_uq.study.record import ModelAccount
-from tfp_uq.tasks import Labels, Task, task_for
-from tfp_uq.workflows.making import make_study
-from tfp_uq.workflows.planning import announce, check_plan
+from tfp_uq.study.record import CALIBRATED, ModelAccount
+from tfp_uq.training.recipes import Recipe, check_model_file
+from tfp_uq.workflows.planning import announce, check_plan, loaded, reading_options
 from tfp_uq.workflows.saving import check_destination, save_study
 
-_WORKING = 0.7  # an accuracy that a model which merely is poor does not reach in another order
 _STATED = "The user stated that the model never saw these images or patients. That could not be checked."
 _REFERENCE_LAPLACE = (
     "The Laplace posterior was fitted on the reference images, in place of the training images, so it errs toward "
@@ -43,7 +36,7 @@ _REFERENCE_LAPLACE = (
 class UserModel:
     """A trained model, and what its user says of it. `Study.from_model` documents the fields."""
 
-    model: keras.Model
+    model: Any
     classes: Sequence[str] | None
     pixels: str
     posterior: str | None
@@ -54,21 +47,54 @@ class UserModel:
 
 def calibrate(
     given: UserModel,
-    data: Cases | Split,
-    trained_on: Cases | None,
+    data: Any,
+    trained_on: Any,
     out: Path,
-    goals: Goals,
     subgroups: Sequence[str],
     overwrite: bool,
+    options: dict[str, Any],
 ) -> None:
-    route = for_trained_model(given.posterior)
+    reading, own_sheet = reading_options(options), options.pop("trained_on_labels", None)
+    goals, route, is_file = (
+        goals_from(options),
+        for_trained_model(given.posterior),
+        isinstance(given.model, str | os.PathLike),
+    )
+    if is_file:
+        check_model_file(str(given.model))
+    Recipe("model.keras", draws=given.draws, seed=given.seed)
+    if own_sheet and trained_on is None:
+        raise InputError("--trained-on-labels needs --trained-on.")
+    if data is None or isinstance(trained_on, Split):
+        raise InputError("Give a `Split` or unseen cases as `split`, and only the training cases as `trained_on`.")
+    check_destination(out, overwrite)
+    data = loaded(data, reading, goals)
+    unseen = data[1:] if isinstance(data, Split) else [data]
+    check_destination(out, overwrite, *unseen)
+    subgroup_columns([*unseen[-1].table, "part"], subgroups)
+    for name in unseen[-1].class_names if given.classes and not set(given.classes) <= {"0", "1"} else ():
+        class_index(name, given.classes or (), "The class")
+    if trained_on is not None and not isinstance(trained_on, Cases):
+        trained_on = load(
+            trained_on, healthy_class=goals.healthy_class, **reading | ({"labels": own_sheet} if own_sheet else {})
+        )
+        log.info(f"The training images:\n{trained_on.audit}")
+    if trained_on is not None:
+        check_no_overlap(trained_on, *unseen)
     if not isinstance(data, Split):
         check_unseen(data, trained_on, given.unseen, bool(goals.bounded))
-    split, knows_training = _as_the_model_sees(given, data, trained_on)
+
+    before_keras()
+    from tfp_uq.inference.predictor import Predictor
+    from tfp_uq.models.adapting import from_pixels, input_size, load_user_model, save_checked
+    from tfp_uq.workflows.making import make_study
+
+    given = dataclasses.replace(given, model=load_user_model(given.model)) if is_file else given
+    split, knows_training = _as_the_model_sees(given, input_size(given.model), data, trained_on)
     names = split.test.class_names
     check_destination(out, overwrite, *split)
     columns = check_plan(split, goals, subgroups)
-    model = from_pixels(given.model, split.test.input_shape, given.pixels, task_for(names).link)
+    model = from_pixels(given.model, split.test.input_shape, given.pixels, split.test.task.link)
     if model.output_shape[-1] != len(names):
         raise InputError(
             f"The model tells {model.output_shape[-1]} classes apart, but there are {len(names)}: "
@@ -95,8 +121,8 @@ def calibrate(
         recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": given.pixels}
         log.info("Predicting held-out cases and fitting the policy.")
         predictor = Predictor(model, given.draws, given.seed)
-        study = make_study(predictor, split, goals, ModelAccount(recipe, facts), subgroups=columns)
-        if swapped := _swapped_classes(study.policy.task, study.predictions("validation")):
+        study = make_study(predictor, split, goals, ModelAccount(CALIBRATED, recipe, facts), subgroups=columns)
+        if swapped := study.policy.task.metrics.swapped(study.predictions("validation")):
             raise InputError(swapped)
         flow = {
             "reference" if name == "train" and not knows_training else name: counts
@@ -107,7 +133,9 @@ def calibrate(
         save_study(study, split, out, work)
 
 
-def _as_the_model_sees(given: UserModel, data: Cases | Split, trained_on: Cases | None) -> tuple[Split, bool]:
+def _as_the_model_sees(
+    given: UserModel, size: Any, data: Cases | Split, trained_on: Cases | None
+) -> tuple[Split, bool]:
     """The split at the model's size and in its class order, and whether its first part trained the model."""
     if isinstance(data, Split):
         split, knows_training, usual_order = data, True, data.test.class_names
@@ -117,54 +145,13 @@ def _as_the_model_sees(given: UserModel, data: Cases | Split, trained_on: Cases 
     else:
         split, knows_training = split_unseen(data, trained_on, given.seed)
         # An array's labels are already numbers.
-        usual_order = (
-            data.class_names if source_of(data).array is not None else coding_of(data.class_names).keras_order()
-        )
+        usual_order = data.class_names if source_of(data).array is not None else data.task.coding.keras_order()
         rule = data.preprocessing  # no intensity range is fitted: the model has never seen one
-    if trained_on is not None:
-        check_no_overlap(split.train, *split[1:])
-    names = coding_of(usual_order).named(given.classes) if given.classes else usual_order
+    names = tuple(map(str, given.classes or usual_order))
     if set(names) == {"0", "1"} and len(usual_order) == 2 and not set(names) & set(usual_order):  # MedMNIST's numbers
         names = tuple(usual_order[class_index(name, usual_order, "The class")] for name in names)
     if len({class_index(name, names, "The class") for name in names}) < len(names):
         raise InputError(f"--classes must name each class once, not {listing(names, 20)}.")
     sizes = split.test.audit.sizes | split.train.audit.sizes
-    rule = with_source_sizes(dataclasses.replace(rule, size=input_size(given.model) or rule.size), sizes)
-    return kept_apart(Split(*(as_seen_by(part, rule, names) for part in split))), knows_training
-
-
-@functools.singledispatch
-def _swapped_classes(task: Task, validation: Predictions) -> str | None:
-    """What to say if the model's outputs fit the labels far better in another order."""
-    names, labels, answers = validation.class_names, validation.labels, validation.probabilities.argmax(axis=1)
-    counts = np.zeros((len(names), len(names)))
-    np.add.at(counts, (answers, labels), 1)
-    order = optimize.linear_sum_assignment(counts + 0.5 * np.eye(len(names)), maximize=True)[1]
-    now, reordered = answers == labels, order[answers] == labels
-    gained, lost = int((reordered & ~now).sum()), int((now & ~reordered).sum())
-    if (
-        len(set(answers)) < 2
-        or reordered.mean() < _WORKING
-        or gained < 2 * lost
-        or stats.binom.cdf(lost, gained + lost, 0.5) > 0.01
-    ):
-        return None
-    return (
-        f"The class order looks wrong. The model is right in {now.mean():.0%} of validation cases, and would be in "
-        f"{reordered.mean():.0%} with `--classes {','.join(names[at] for at in order)}`."
-    )
-
-
-@_swapped_classes.register
-def _swapped_labels(task: Labels, validation: Predictions) -> str | None:
-    labels, ranks = validation.labels, stats.rankdata(validation.probabilities, axis=0) / len(validation)
-    present, absent = ((labels == mark) / np.maximum((labels == mark).sum(axis=0), 1) for mark in (1, 0))
-    gaps = ranks.T @ (present - absent) * (present.any(axis=0) & absent.any(axis=0))  # [output, label]: AUC less a half
-    order = optimize.linear_sum_assignment(gaps + 0.05 * np.eye(len(gaps)), maximize=True)[1]
-    moved = np.flatnonzero(order != np.arange(len(gaps)))
-    if not len(moved) or np.mean(gaps[moved, order[moved]] - gaps[moved, moved]) < 0.25:
-        return None
-    better = ",".join(task.names[at] for at in order)
-    return (
-        f"The order of the labels looks wrong. The outputs fit validation cases far better with `--classes {better}`."
-    )
+    rule, task = (rule if size is None else rule.changed(size=size)).knowing(sizes), split.test.task.named(names)
+    return kept_apart(Split(*(as_seen_by(part, rule, task) for part in split))), knows_training

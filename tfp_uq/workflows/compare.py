@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,30 +11,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, Split
+from tfp_uq.data.cases import Cases
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.data.splitting import linked_groups, stratified_parts
-from tfp_uq.data.units import with_units
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
-from tfp_uq.inference.frozen import FrozenFeatures
-from tfp_uq.inference.predictor import Predictor
-from tfp_uq.inference.probes import gallery_maps
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
-from tfp_uq.io.storage import PathLike, staged
+from tfp_uq.io.startup import before_keras
+from tfp_uq.io.storage import PathLike
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.policy import fit_policy
-from tfp_uq.policy.wording import class_roles
 from tfp_uq.predictions import HELD_OUT_BY, Predictions, concatenated
 from tfp_uq.report.comparison import Comparison, Entry, check_comparison, write_comparison
 from tfp_uq.study.describing import general_facts
-from tfp_uq.study.format import packed, unpacked
-from tfp_uq.tasks import task_for
-from tfp_uq.training.devices import Devices, visible_devices
-from tfp_uq.training.members import account_of, load_trunk, train_model
-from tfp_uq.training.recipes import Recipe, check_options, goals_among, parse_model, sort_settings
-from tfp_uq.workflows.planning import check_columns, loaded, task_of
+from tfp_uq.study.format import unpacked
+from tfp_uq.training.recipes import goals_among, parse_model, sort_settings
+from tfp_uq.workflows.planning import loaded, reading_options
 from tfp_uq.workflows.saving import data_fingerprint
 
 _SHOWN = 5
@@ -57,21 +49,25 @@ def compare(
         models: Names as for `train`, each with any of `:POSTERIOR`, `:fine-tune` and `:OPTION=VALUE`.
         settings: As for `train`, for all models.
     """
-    out, cases, devices = Path(out), loaded(data, settings), visible_devices()
-    if devices.workers > 1:
-        raise InputError("compare runs on one machine. Unset TF_CONFIG.")
+    out, reading = Path(out), reading_options(settings)
+    recipes = {name: sort_settings(*parse_model(name, settings))[0] for name in models}
     check_comparison(models, out, overwrite)
     goals = goals_among(settings)
-    cases = with_units(cases, goals.per)
-    check_columns(cases, goals)
-    log.info(f"Class roles: {class_roles(task_of(cases, goals), goals)}")
-    recipes = {name: sort_settings(*parse_model(name, settings))[0].for_augmentation(cases.augment) for name in models}
+    cases = loaded(data, reading, goals)
+    log.info(f"Class roles: {cases.task.under(goals).describe(goals)}")
+    recipes = {name: recipe.for_augmentation(cases.augment) for name, recipe in recipes.items()}
     splits = cross_validation_splits(cases, folds, settings.get("seed", 0))
-    for recipe in recipes.values():  # a misspelt last model should not cost the hours before it
-        check_options(recipe)
+
+    before_keras()
+    from tfp_uq.training.cross_validation import cross_validate
+    from tfp_uq.training.devices import visible_devices
+    from tfp_uq.training.members import load_trunk
+
+    if (devices := visible_devices()).workers > 1:
+        raise InputError("compare runs on one machine. Unset TF_CONFIG.")
+    for recipe in recipes.values():  # a last model that cannot be had should not cost the hours before it
         if recipe.is_backbone:
             load_trunk(recipe, cases.input_shape)
-
     test = splits[0].test
     in_turn = np.lexsort(
         (test.table.label.rank(), test.table.groupby("label").cumcount())
@@ -87,9 +83,9 @@ def compare(
     with unfinished_work(out, fixed, overwrite) as work:
         entries, facts = {}, {}
         for number, (name, recipe) in enumerate(recipes.items()):
-            stored = _cross_validate(name, recipe, cases, splits, shown, work / str(number), devices)
+            stored = cross_validate(name, recipe, cases, splits, shown, work / str(number), devices)
             notes = [json.loads(str(fold["notes"])) for fold in stored]
-            decisions = _decided([unpacked("test", fold, cases.class_names) for fold in stored], goals, recipe.seed)
+            decisions = _decided([unpacked("test", fold, cases.task) for fold in stored], goals, recipe.seed)
             speed = float(np.median([note["images_per_second"] for note in notes]))
             entries[name] = Entry(decisions, notes[0]["parameters"], speed, stored[0].get("maps"))
             facts[name] = "First fold: " + " ".join(notes[0]["facts"].values())
@@ -100,52 +96,13 @@ def compare(
             "bound it."
         )
         facts |= general_facts(splits[0].train, recipe.draws, recipe.seed)
-        return write_comparison(entries, shown.images(), facts, cases.audit.warnings, out)
-
-
-def _cross_validate(
-    name: str,
-    recipe: Recipe,
-    cases: Cases,
-    splits: list[Split],
-    shown: Cases,
-    work: Path,
-    devices: Devices,
-) -> list[dict[str, np.ndarray]]:
-    features: dict[Any, FrozenFeatures] = {}  # by preprocessing, which a fold may fit for itself
-    stored, task = [], task_for(cases.class_names)
-    explained = task.explained(task.coding.present(shown.labels) / 2, shown.labels)
-    for fold, split in enumerate(splits):
-        result, rule = work / f"{fold}.npz", split.train.preprocessing
-        if not result.exists():
-            log.info(f"{name}: fold {fold + 1} of {len(splits)}")
-            if recipe.is_frozen and rule not in features:
-                cache = work / f"features {rule.intensity}.npz"
-                features[rule] = FrozenFeatures(
-                    load_trunk(recipe, cases.input_shape), dataclasses.replace(cases, preprocessing=rule), cache
-                )
-            frozen = features.get(rule)
-            trained = train_model(recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen)
-            predictor = Predictor(trained.model, recipe.draws, recipe.seed, frozen=frozen).familiar_with(split.train)
-            notes = {
-                "parameters": trained.model.count_params(),
-                "images_per_second": _speed(predictor, split.test),
-                "facts": account_of(recipe, trained).facts,
-            }
-            arrays: dict[str, Any] = packed("test", predictor.predict(split.test)) | {
-                "notes": np.array(json.dumps(notes))
-            }
-            if (
-                fold == 0
-                and (maps := gallery_maps(trained.model, shown.images(), explained, recipe.draws, recipe.seed, task))
-                is not None
-            ):
-                arrays["maps"] = maps
-            with staged(result) as partial:
-                np.savez(partial, **arrays)
-        with np.load(result) as arrays:
-            stored.append(dict(arrays))
-    return stored
+        return write_comparison(
+            entries,
+            shown.images() if cases.preprocessing.has_pictures else shown.images()[:0],
+            facts,
+            cases.audit.warnings,
+            out,
+        )
 
 
 def _decided(folds: list[Predictions], goals: Goals, seed: int) -> list[Decisions]:
@@ -158,11 +115,3 @@ def _decided(folds: list[Predictions], goals: Goals, seed: int) -> list[Decision
         bounding = stratified_parts(others.labels, patients, _CHOICES_AND_BOUND, seed) == 1
         decisions.append(fit_policy(others[~bounding], others[bounding], None, goals).apply(fold))
     return decisions
-
-
-def _speed(predictor: Predictor, cases: Cases) -> float:
-    images = cases.images(slice(0, 16 if max(cases.input_shape) > 100 else 64))
-    predictor.predict_read(images[:4])
-    started = time.perf_counter()
-    predictor.predict_read(images)
-    return len(images) / (time.perf_counter() - started)

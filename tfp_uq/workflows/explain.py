@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.data.given import Listed
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, listing
 from tfp_uq.evaluation.resampling import groups
@@ -23,16 +23,17 @@ _MOST_SLIDES = 50
 
 
 def write_explanations(
-    study: StudyContents, files: Unlabelled, out: Path, limit: int = 100, layer: str | None = None
+    study: StudyContents, files: Listed, out: Path, limit: int = 100, layer: str | None = None
 ) -> str:
     """Returns what to tell the user."""
     check_folder(out, ["predictions.csv"], _TITLE)
+    if not study.preprocessing.has_pictures:
+        raise InputError(f"A {study.preprocessing.kind} has no picture to draw on.")
     if limit < 0:
         raise InputError(f"--limit cannot be negative, as {limit} is.")
     predictions = study.predictor.predict_files(files)
     if predictions is None:
-        reasons = (f"{files.table.file[row]} {reason}" for row, reason in files.unreadable.items())
-        raise InputError(f"No image could be read: {listing(reasons)}.")
+        raise InputError(f"No image could be read: {listing(files.faults)}.")
     cases = for_lone_images(study.policy).apply(predictions)
     chosen = np.sort(np.argsort(-cases.score("decision"), kind="stable")[:limit])
     summary = [
@@ -45,14 +46,14 @@ def write_explanations(
             "Slides": [*_slides(cases)],
             "Images": [*_overlays(study, files, cases, chosen, layer)],
         }
-    unreadable = [f"{files.table.file[row]} {reason}." for row, reason in files.unreadable.items()]
+    unreadable = [f"{fault}." for fault in files.faults]
     with writing_page(out, _TITLE, summary, unreadable, sections) as stage:
         cases.to_csv(stage / "predictions.csv")
     return f"{summary[0]} Slide maps: {len(sections['Slides'])}.\nExplanations: {out / PAGE}"
 
 
 def _overlays(
-    study: StudyContents, files: Unlabelled, cases: Decisions, chosen: np.ndarray, layer: str | None
+    study: StudyContents, files: Listed, cases: Decisions, chosen: np.ndarray, layer: str | None
 ) -> list[RenderedFigure]:
     from tfp_uq.inference.gradcam import explain_read
 
@@ -63,7 +64,7 @@ def _overlays(
     marked[np.arange(len(shown)), task.explained(shown.probabilities, shown.prediction)] = True
     rows, classes = np.nonzero(marked)
     chosen, is_made = chosen[rows], task.coding.present(shown.prediction)[rows, classes]
-    images = files.source.read(files.readable.index[chosen].tolist(), study.preprocessing)
+    images = files.read(chosen)
     maps = explain_read(study.model, images, task, classes=classes, layer=layer, draws=study.draws, seed=study.seed)
     figures = []
     for at, (_, case) in enumerate(cases[chosen].to_frame().iterrows()):
@@ -77,7 +78,7 @@ def _overlays(
 
 def _slides(cases: Decisions) -> list[RenderedFigure]:
     columns = cases.calibrated.columns
-    if not {"x", "y", "patient"} <= set(columns) or cases.prediction.ndim > 1:  # a map has one colour for a patch
+    if not {"x", "y", "patient"} <= set(columns) or not cases.task.reporter.has_slide_maps:
         return []
     placed = np.where(columns["x"].astype(str) == "", "", columns["patient"])
     slides = [(patient, rows) for patient, rows in groups(placed).items() if patient and len(rows) >= _FEWEST_PATCHES]

@@ -46,7 +46,8 @@ def make_study(
     """
     split, members = _with_used_columns(split, members, [*subgroups, goals.per, goals.within])
     training = pooled(split) if members else split.train
-    predictor = dataclasses.replace(predictor, preprocessing=training.preprocessing, class_names=training.class_names)
+    predictor = dataclasses.replace(predictor, preprocessing=training.preprocessing, task=training.task)
+    members = [(dataclasses.replace(member, preprocessing=training.preprocessing), cases) for member, cases in members]
     reader = _for_features(members[-1][0] if members else predictor)  # a study reads its last member's features
     predictor = dataclasses.replace(predictor, familiarity=reader.familiar_with(training).familiarity)
     assert predictor.familiarity is not None
@@ -73,7 +74,6 @@ def make_study(
     origin = source_of(split.test).origin
     policy = fit_policy(parts["validation"], parts["calibration"], parts["train"], goals)
     record = Record(
-        class_names=predictor.class_names,
         preprocessing=training.preprocessing,
         policy=policy,
         context=fit_context_policy(policy, parts["validation"], parts["calibration"]),
@@ -84,7 +84,7 @@ def make_study(
         flow=flow,
         shifts=list(shifts),
         posteriors=posterior_summaries(members[0][0].model if members else predictor.model),
-        audit=dataclasses.asdict(split.test.audit),
+        audit=dict(vars(split.test.audit)),
         account=dataclasses.replace(account, facts=facts),
         folds=len(members) or 1,
     )

@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.given import Listed
 from tfp_uq.data.units import unit_numbers
-from tfp_uq.data.unlabelled import Unlabelled
-from tfp_uq.decisions import all_referred
 from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.io.startup import before_keras
 from tfp_uq.io.tables import write_table
 from tfp_uq.policy.groups import group_column
 from tfp_uq.policy.policy import prepared
-from tfp_uq.policy.wording import cases_noun, caveat
+from tfp_uq.policy.wording import cases_noun
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.writing import check_table_path, table_of_files, tables_of_units
+from tfp_uq.study import reference
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.workflows.monitor import drift_notice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Request:
     is_shard: bool = False
 
 
-def check_request(study: StudyContents, files: Unlabelled, request: Request) -> None:
+def _check(study: StudyContents, files: Listed, request: Request) -> None:
     """Refuse now what would fail after the images were predicted."""
     policy = study.context_policy if request.context else study.policy
     for path in filter(None, (request.out, request.images_out)):
@@ -62,19 +62,19 @@ def check_request(study: StudyContents, files: Unlabelled, request: Request) -> 
         prepared(policy, Predictions(blank, columns=dict(files.table.items())))
 
 
-def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) -> list[str]:
+def predict_to_files(study: StudyContents, files: Listed, request: Request) -> list[str]:
     """Returns what to tell the user."""
+    _check(study, files, request)
     policy = study.context_policy if request.context else study.policy
     stopped: np.ndarray | bool = False
     if request.stop_early:
-        from tfp_uq.inference.stopping import predict_stopping_early
+        before_keras()
+        from tfp_uq.workflows.stopping import predict_stopping_early
 
         raw, stopped = predict_stopping_early(study, files)
     else:
         raw = study.predictor.predict_files(files)
-    drifted, decided = None if raw is None else drift_notice(study, raw), None if raw is None else policy.apply(raw)
-    if drifted and decided is not None:
-        decided = all_referred(decided, "drift")
+    decided = None if raw is None else reference.decided(study, policy, raw)
     if policy.units is None:
         table = images = table_of_files(files, decided, policy)
     else:
@@ -83,7 +83,7 @@ def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) 
         table.loc[files.readable.index[stopped], "epistemic"] = np.nan
 
     write_table(request.out, table)
-    cautions = list(filter(None, [caveat(policy), drifted]))
+    cautions = list[str](decided.notices if decided else ())
     lines = [_tally(table, cases_noun(policy)), f"Predictions: {request.out}"]
     if request.images_out is not None:
         write_table(request.images_out, images)
@@ -92,7 +92,9 @@ def predict_to_files(study: StudyContents, files: Unlabelled, request: Request) 
         from tfp_uq.report.worklist import write_worklist
 
         pictures, noun = functools.partial(_pictures, study, files), cases_noun(policy).removesuffix("s")
-        page = write_worklist(table, pictures, request.worklist, policy.task, noun=noun, warnings=cautions)
+        page = write_worklist(
+            table, pictures, request.worklist, policy.task, noun=noun, of_units=bool(policy.units), warnings=cautions
+        )
         lines.append(f"Worklist: {page}")
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=2)
@@ -106,5 +108,10 @@ def _tally(table: pd.DataFrame, noun: str) -> str:
     return f"{len(table):,} {noun}: {referred:,} referred, {unfamiliar:,} of them as unfamiliar{for_drift}."
 
 
-def _pictures(study: StudyContents, files: Unlabelled, rows: list[int]) -> list[np.ndarray | None]:
-    return [None if row in files.unreadable else files.source.read([row], study.preprocessing)[0] for row in rows]
+def _pictures(study: StudyContents, files: Listed, rows: list[int]) -> list[np.ndarray | None]:
+    return [
+        None
+        if row in files.unreadable or not files.rule.has_pictures
+        else files.source.read([row], study.preprocessing)[0]
+        for row in rows
+    ]

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from tfp_uq.data.arrays import read_npz
-from tfp_uq.data.audit import OF_SPLITS
+from tfp_uq.data.audit import OF_THE_SPLIT
 from tfp_uq.data.cases import Cases, counts_of
-from tfp_uq.data.source import ImageSource
+from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, Notice
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder, withdraw_page
@@ -22,8 +22,8 @@ from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose, subgroup_columns
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.describing import OUTCOME, model_sentences
+from tfp_uq.study.reference import drift_notice
 from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
-from tfp_uq.workflows.monitor import drift_notice
 from tfp_uq.workflows.planning import check_columns
 
 Images = Callable[[np.ndarray], np.ndarray]
@@ -53,7 +53,7 @@ def report_test_part(
     images = images or _stored_images(study, predictions)
     absent = (
         []
-        if images or shown is Shown.NOTHING
+        if images or shown is Shown.NOTHING or not study.preprocessing.has_pictures
         else ["The images are not where they were at training, so none is shown."]
     )
     background = dataclasses.replace(
@@ -91,13 +91,15 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
         withdrawn=drifted and _DRIFTED,
         warnings=left_out
         + study.record.account.warnings
-        + [text for text in cases.audit.warnings if not text.startswith(OF_SPLITS)],
+        + [text for text in cases.audit.warnings if Notice.of(text).kind != OF_THE_SPLIT],
         shifts=shifts,
     )
     return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, shown)
 
 
 def _background(study: StudyContents, images: Images | None) -> Background:
+    images = images if study.preprocessing.has_pictures else None
+
     def maps(rows: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
         if images is None:
             return None
@@ -123,9 +125,9 @@ def _stored_images(study: StudyContents, predictions: Predictions) -> Images | N
         if origin.is_file():
             array, catalogue = read_npz(origin, study.class_names)
             rows_of = {name: row for row, name in enumerate(catalogue.table.file)}
-            source = ImageSource(names, array=array[[rows_of[name] for name in names]])
+            source = Source(names, array=array[[rows_of[name] for name in names]])
         else:
-            source = ImageSource(names, origin)
+            source = Source(names, origin)
     except (InputError, KeyError):
         return None
     if source.array is None and not all((origin / name).is_file() for name in names):

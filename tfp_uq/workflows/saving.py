@@ -72,7 +72,7 @@ def _split_table(study: StudyContents, split: Split) -> pd.DataFrame:
     table = pd.concat([part.table.assign(part=name) for name, part in split._asdict().items()]).sort_index(
         kind="stable"
     )
-    table["label"] = study.policy.task.label_texts(table.label.to_numpy())
+    table["label"] = study.policy.task.coding.texts(table.label.to_numpy())
     if study.record.folds > 1:
         held_out = study.predictions("calibration").columns
         table[HELD_OUT_BY] = table.file.map(dict(zip(held_out["file"], held_out[HELD_OUT_BY], strict=True)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import warnings
 from pathlib import Path
 from typing import Any, cast
@@ -11,18 +10,14 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.arrays import as_images
-from tfp_uq.data.audit import Audit, digest
-from tfp_uq.data.cases import Cases, source_of
+from tfp_uq.data.audit import Audit
+from tfp_uq.data.cases import Cases
+from tfp_uq.data.given import Listed
 from tfp_uq.data.marks import CHOSEN, DRAW, MARK, RANDOM
 from tfp_uq.data.selection import most_informative, random_sample
-from tfp_uq.data.source import ImageSource
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
-from tfp_uq.data.unlabelled import Unlabelled
 from tfp_uq.errors import InputError, InputWarning, listing
-from tfp_uq.inputs.image.preprocessing import preprocess
-from tfp_uq.inputs.image.raster import UnreadableImage
 from tfp_uq.io.storage import PathLike
 from tfp_uq.io.tables import read_table, write_table
 from tfp_uq.predictions import Predictions
@@ -58,10 +53,10 @@ def select(
         sheet_options: For files, `data.load`'s options that find the patients, such as `labels` and `patient_column`.
     """
     check_request(count, random_share)
-    named = _named(study, images, sheet_options)
+    named = study.listed(images, **sheet_options)
     if out is not None:
         check_sheet_path(Path(out), _blank_sheet(named.table))
-    cases, per = _readable(study, named), study.policy.goals and study.policy.goals.per
+    cases, per = _readable(named), study.policy.goals and study.policy.goals.per
     if per and cases.patients is None:
         unit = column_named(cases.table, per, f"Decisions are made for each '{per}'")
         cases = dataclasses.replace(cases, table=cases.table.assign(patient=cases.table[unit]))
@@ -123,52 +118,19 @@ def check_sheet_path(out: Path, sheet: pd.DataFrame) -> None:
         raise InputError(f"{out} exists and is not a blank sheet as `select` wrote it. Choose another file.")
 
 
-@dataclasses.dataclass
-class _InMemory:
-    """The parts of an `Unlabelled` that are read here, for images that are already at hand."""
-
-    source: ImageSource
-    table: pd.DataFrame
-    unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
-
-
-def _named(study: StudyContents, images: Any, sheet_options: dict[str, Any]) -> Unlabelled | _InMemory:
-    paths = [images] if isinstance(images, str | os.PathLike) else images
-    if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | os.PathLike):
-        return Unlabelled(paths, study.class_names, **sheet_options)
-    if sheet_options:
-        raise InputError(f"Unknown setting {listing(sheet_options)}: sheet options are for files and folders.")
-    if isinstance(images, Unlabelled):
-        return images
-    if isinstance(images, Cases):
-        source = source_of(images)
-        return _InMemory(source, images.table.assign(file=[(source.root / f).as_posix() for f in images.table.file]))
-    array = as_images(images)
-    names = list(map(str, range(len(array))))
-    return _InMemory(ImageSource(names, array=array), pd.DataFrame({"file": names}))
-
-
-def _readable(study: StudyContents, named: Unlabelled | _InMemory) -> Cases:
+def _readable(named: Listed) -> Cases:
     """With their digests. Their labels mean nothing, and they have no audit."""
 
-    def digest_of(row: int) -> str:
-        try:
-            raster = named.source.raster(row, study.preprocessing.frame)
-            preprocess(raster, study.preprocessing)
-        except UnreadableImage as error:
-            named.unreadable[row] = error.reason
-            return ""
-        return digest(raster.values)
+    def digest_of(decoded: Any) -> str:
+        named.rule.prepare(decoded)
+        return named.rule.inspect(decoded).digest
 
-    table = named.table.assign(label=0, digest=list(named.source.map(digest_of, named.table.index.tolist())))
-    reasons = listing((f"{table.file[row]} {reason}" for row, reason in sorted(named.unreadable.items())), 3)
-    if len(named.unreadable) == len(table):
-        raise InputError(f"No image can be used: {reasons}.")
-    if named.unreadable:
-        _warn(f"{len(named.unreadable):,} of the images cannot be used and were left out: {reasons}.")
-    return Cases(
-        table[table.digest != ""], study.class_names, study.preprocessing, "none", cast(Audit, None), named.source
-    )
+    if not (digests := named.each(digest_of, named.table.index.tolist())):
+        raise InputError(f"No image can be used: {listing(named.faults, 3)}.")
+    if named.faults:
+        _warn(f"{len(named.faults):,} of the images cannot be used and were left out: {listing(named.faults, 3)}.")
+    table = named.readable.assign(label=0, digest=digests)
+    return Cases(table, named.task, named.rule, "none", cast(Audit, None), named.source)
 
 
 def _tested(study: StudyContents) -> list[str]:
@@ -193,7 +155,7 @@ def informativeness(study: StudyContents, cases: Cases) -> tuple[np.ndarray, np.
     trunk = fixed_trunk(model)
     frozen = None if trunk is None else FrozenFeatures(trunk, cases)
     observed = dataclasses.replace(study.predictor, frozen=frozen).observe(cases)
-    calibrated = Predictions(study.policy.decide(observed.logits, {})["logits"], study.class_names)
+    calibrated = Predictions(study.policy.decide(observed.logits, {})["logits"], task=study.policy.task)
     if not calibrated.is_stochastic:
         _warn(_PLAIN)
     return calibrated.mutual_information if calibrated.is_stochastic else calibrated.entropy, observed.features
@@ -201,7 +163,9 @@ def informativeness(study: StudyContents, cases: Cases) -> tuple[np.ndarray, np.
 
 def _blank_sheet(table: pd.DataFrame) -> pd.DataFrame:
     """With the other columns of the user's own sheet, so that `adapt` can report or certify by them."""
-    sheet = table.drop(columns=["digest", "part"], errors="ignore").assign(label="", **{MARK: "", DRAW: ""})
+    sheet = table.drop(columns=["digest", "copy_group", "part"], errors="ignore").assign(
+        label="", **{MARK: "", DRAW: ""}
+    )
     first = ["file", "label", *["patient"] * ("patient" in sheet), MARK, DRAW]
     return sheet[list(dict.fromkeys([*first, *sheet]))].reset_index(drop=True)
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfp_uq.data.arrays import as_images
-from tfp_uq.data.cases import Cases, Split, as_seen_by
-from tfp_uq.data.feeds import is_feed
+from tfp_uq.data.cases import Cases, as_seen_by
+from tfp_uq.data.given import as_cases
 from tfp_uq.data.loading import load
-from tfp_uq.data.source import ImageSource
 from tfp_uq.data.units import with_units
-from tfp_uq.data.unlabelled import Unlabelled
-from tfp_uq.decisions import Decisions, all_referred
+from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.io.storage import PathLike, write_json
 from tfp_uq.policy import Policy
@@ -26,6 +22,7 @@ from tfp_uq.policy.steps.sets import Sets
 from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
+from tfp_uq.study.reference import decided
 
 if TYPE_CHECKING:
     import keras
@@ -92,32 +89,19 @@ class Study(StudyContents):
             pixels: What the model takes: `"0-255"`, `"0-1"`, `"signed"` (-1 to 1), or as
                 `keras.applications` prepare them, `"caffe"` or `"torch"`.
             posterior: `"laplace"` or `"dropout"` adds epistemic uncertainty to a plain model.
-            goals: As for `Policy.fit`.
+            goals: As for `Policy.fit`, and `data.load`'s options. `trained_on_labels` is the training images' sheet.
         """
-        from tfp_uq.models.adapting import load_user_model
         from tfp_uq.workflows.calibrate import UserModel, calibrate
-        from tfp_uq.workflows.planning import loaded
 
-        reading = {"multi_label": goals.pop("multi_label", False), "healthy_class": goals.get("healthy_class")}
-        wanted = goals_from(goals)
-        trained = load_user_model(model) if isinstance(model, str | os.PathLike) else model
-        data, training = (None if each is None else loaded(each, dict(reading)) for each in (split, trained_on))
-        if data is None or isinstance(training, Split):
-            raise InputError("Give a `Split` or unseen cases as `split`, and only the training cases as `trained_on`.")
-        data = with_units(data, wanted.per) if isinstance(data, Cases) else data
-        given = UserModel(trained, classes, pixels, posterior, draws, seed, unseen)
-        calibrate(given, data, training, Path(path), wanted, subgroups, overwrite)
+        given = UserModel(model, classes, pixels, posterior, draws, seed, unseen)
+        calibrate(given, split, trained_on, Path(path), subgroups, overwrite, goals)
         return cls(path)
 
     def load_data(self, data: Any, labels: Any = None, **options: Any) -> Cases:
         """`data.load` with this study's classes, size and intensity rule."""
-        stored = {
-            "size": self.preprocessing.size,
-            "intensity": self.preprocessing.intensity,
-            "frame": self.preprocessing.frame,
-            "healthy_class": self.policy.goals and self.policy.goals.healthy_class,
-        }
-        cases = load(data, labels, **{"class_names": self.class_names, "augment": "none", **stored, **options})
+        healthy = self.policy.goals and self.policy.goals.healthy_class
+        stored = {"class_names": self.class_names, "augment": "none", "healthy_class": healthy}
+        cases = load(data, labels, **stored | self.preprocessing.options | options)
         return with_units(cases, self.policy.units.column if self.policy.units else None)
 
     def predict(self, images: Any) -> Predictions:
@@ -125,35 +109,14 @@ class Study(StudyContents):
 
         An unreadable file is an error here; the command `predict` lists such files and goes on.
         """
-        if isinstance(images, str | os.PathLike):
-            images = [images]
-        if isinstance(images, list | tuple) and images and isinstance(images[0], str | os.PathLike):
-            named = Unlabelled(images, self.class_names)
-            predictions = self.predictor.predict_files(named)
-            for row, reason in named.unreadable.items():
-                raise InputError(f"{named.table.file[row]}: {reason}.")
-            assert predictions is not None
-            return predictions
-        if isinstance(images, Cases):
-            return self.predictor.predict(as_seen_by(images, self.preprocessing, self.class_names))
-        if is_feed(images):
-            return self.predictor.predict(images)
-        array = as_images(images)
-        if array.ndim == 3 and array.shape[-1] in (1, 3):
-            raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
-        rows = range(len(array))
-        pixels = ImageSource(list(map(str, rows)), array=array).read(list(rows), self.preprocessing)
-        return self.predictor.predict_read(pixels)
+        return self.predictor.predict(as_cases(images, self.policy.task, self.preprocessing))
 
     def decide(self, images: Any, *, context: bool = False) -> Decisions:
         """`policy.apply(predict(images))`, but a batch that has drifted is referred.
 
         With `context`, patches are decided among their neighbours.
         """
-        from tfp_uq.workflows.monitor import drift_notice
-
-        policy, raw = self.context_policy if context else self.policy, self.predict(images)
-        return all_referred(policy.apply(raw), "drift") if drift_notice(self, raw) else policy.apply(raw)
+        return decided(self, self.context_policy if context else self.policy, self.predict(images))
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
@@ -167,6 +130,7 @@ class Study(StudyContents):
         wanted = (self.policy.goals or Goals()).updated(**goals)
         if wanted.per != (self.policy.goals or Goals()).per:
             raise InputError("--per shapes the split, so a finished study cannot change it. Train or calibrate again.")
+        self.policy.task.under(wanted)
         check_stored(self, [wanted.within] if wanted.within else [])
         policy = fit_policy(validation, calibration, training, wanted)
         context = fit_context_policy(policy, validation, calibration)
@@ -203,7 +167,7 @@ class Study(StudyContents):
             return report_test_part(self, Path(out), subgroups, shown)
         cases = data if isinstance(data, Cases) else self.load_data(data)
         return report_outside_set(
-            self, as_seen_by(cases, self.preprocessing, self.class_names), Path(out), subgroups, shown
+            self, as_seen_by(cases, self.preprocessing, self.policy.task), Path(out), subgroups, shown
         )
 
     def monitor(self, images: Any, out: PathLike | None = None, **options: Any) -> Drift:
@@ -246,7 +210,7 @@ class Study(StudyContents):
         return select(self, images, count, **options)
 
     def __repr__(self) -> str:
-        return f"Study('{self.path}', {self.record.account.recipe['model']}, classes {list(self.class_names)})"
+        return f"Study('{self.path}', {self.record.account.recipe.get('model')}, classes {list(self.class_names)})"
 
 
 def _certified_again(study: Study) -> Policy:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.image.decoding import has_image_suffix, looks_like_image
+from tfp_uq.inputs.input import Input, input_kinds
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "dicomdir"}
 _IDC_SECOND_COPY = "IDC_regular_ps50_idx5/"
@@ -43,7 +43,7 @@ class Catalogue:
         self.table = self.table[~unwanted].reset_index(drop=True)
 
 
-def find_images(root: Path) -> Catalogue:
+def find_images(root: Path, kind: type[Input]) -> Catalogue:
     """Every image under a folder, in a fixed order, and a reason for each other file."""
     catalogue = Catalogue(pd.DataFrame(), root, is_folder=True)
     files, visited = [], set()
@@ -72,7 +72,7 @@ def find_images(root: Path) -> Catalogue:
             ranks = _link_ranks(links)
             subfolders.sort(key=lambda name: ranks.get(name, 0))
         for name in sorted(name for name in names if not _is_system_name(name)):
-            if has_image_suffix(name) or looks_like_image(Path(folder, name)):
+            if kind.is_file(Path(folder, name)):
                 files.append(prefix + name)
             else:
                 catalogue.skip(prefix + name, "is not an image")
@@ -86,6 +86,15 @@ def find_images(root: Path) -> Catalogue:
         raise InputError(f"{root}: no images in this folder" + (f", only {listing(others)}." if others else "."))
     catalogue.table = pd.DataFrame({"file": [name for name in files if name not in copies]}, dtype=object)
     return catalogue
+
+
+def kind_in(root: Path) -> type[Input]:
+    """The first kind of input of which a folder holds a file."""
+    kinds = input_kinds()
+    for kind in kinds if kinds[1:] else ():
+        if any(kind.is_file(Path(folder, name)) for folder, _, names in os.walk(root) for name in names):
+            return kind
+    return kinds[0]
 
 
 def _leads_back(link: Path, top: Path) -> bool:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from tfp_uq.data.folders.catalogue import IDC_NAME, Catalogue, folders_of
-from tfp_uq.data.names import part_named, same_form, sounds_healthy
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import part_named, same_form, sounds_healthy
 
 Folders = tuple[str, ...]
 

@@ -8,9 +8,8 @@ import re
 import numpy as np
 
 from tfp_uq.data.folders.catalogue import Catalogue
-from tfp_uq.errors import InputError
-from tfp_uq.inputs.image.decoding import decode
-from tfp_uq.inputs.image.raster import UnreadableImage
+from tfp_uq.errors import InputError, Unreadable
+from tfp_uq.inputs.input import Input
 
 _MASK_WORD = re.compile(r"(?<![a-z])(masks?|segs?|segmentations?|gt|ground[ _-]?truth|annotations?)(?![a-z])")
 _WITH_ENDING = re.compile(r"(.+?)([ _.-][a-z][a-z_ -]*)\d*")
@@ -19,7 +18,7 @@ _MOST_GROUPS = 10
 _FLAT, _UTTERLY_FLAT = 0.9, 0.98  # the share of an image that its few commonest values fill
 
 
-def set_masks_aside(catalogue: Catalogue, frame: int | None, *, is_told: bool) -> None:
+def set_masks_aside(catalogue: Catalogue, rule: Input, *, is_told: bool) -> None:
     """Skip files that are masks by both name and pixels. Where that is doubtful, a sheet or a layout must tell."""
     files = catalogue.table.file.tolist()
     twins = _twins(files)
@@ -30,10 +29,10 @@ def set_masks_aside(catalogue: Catalogue, frame: int | None, *, is_told: bool) -
     suspects = {file for group in named.values() for file in group}
 
     def are_masks(group: list[str], least: float = _FLAT) -> bool:
-        if not _flatness(catalogue, group, frame) > least:
+        if not _flatness(catalogue, group, rule) > least:
             return False
         members = suspects.union(group)
-        return _flatness(catalogue, [file for file in files if file not in members], frame) <= _FLAT
+        return _flatness(catalogue, [file for file in files if file not in members], rule) <= _FLAT
 
     masks = {file for group in named.values() if are_masks(group) for file in group}
     if masks:
@@ -69,13 +68,13 @@ def _twins(files: list[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-def _flatness(catalogue: Catalogue, files: list[str], frame: int | None) -> float:
+def _flatness(catalogue: Catalogue, files: list[str], rule: Input) -> float:
     """The share of an image that a few values fill, for some of these. NaN if none can be read."""
     shares = []
     for file in files[:: max(len(files) // _LOOKED_AT, 1)][:_LOOKED_AT]:
         try:
-            values = decode(catalogue.root / file, frame).values
-        except UnreadableImage:
+            values = rule.picture(rule.decode(str(catalogue.root / file), file))
+        except Unreadable:
             continue
         step = max(min(values.shape[:2]) // 128, 1)
         counts = np.unique(values[::step, ::step, 0], return_counts=True)[1]

@@ -5,19 +5,23 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from tfp_uq.data.findings import Findings
 from tfp_uq.data.folders.catalogue import Catalogue, drop_linked_images, find_images
 from tfp_uq.data.folders.layouts import read_layout, read_parts
 from tfp_uq.data.folders.masks import set_masks_aside
-from tfp_uq.data.names import same_form
 from tfp_uq.data.sheets.columns import Columns, file_column, patient_column, unit_column
 from tfp_uq.data.sheets.joining import FileIndex
 from tfp_uq.data.sheets.reading import join_sheet, read_sheet
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.input import Input
+from tfp_uq.io.names import same_form
 from tfp_uq.io.storage import PathLike
+
+if TYPE_CHECKING:
+    from tfp_uq.tasks.classes.reading import LabelReader
 
 _SHEETS = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 
@@ -31,9 +35,7 @@ class Sheet:
     path: Path | None
     has_pattern: bool  # which then gives the patients
 
-    def join(
-        self, catalogue: Catalogue, to_predict: Sequence[str] | None = None, findings: Findings | None = None
-    ) -> None:
+    def join(self, catalogue: Catalogue, reader: LabelReader, *, needs_labels: bool = True) -> None:
         if self.path is not None:
             own = self.path.resolve()
             catalogue.skipped = [
@@ -41,13 +43,7 @@ class Sheet:
             ]
         source = "the table" if self.path is None else self.path.name
         join_sheet(
-            catalogue,
-            self.table,
-            self.named,
-            source,
-            to_predict=to_predict,
-            findings=findings,
-            has_pattern=self.has_pattern,
+            catalogue, self.table, self.named, source, reader, needs_labels=needs_labels, has_pattern=self.has_pattern
         )
 
 
@@ -68,11 +64,11 @@ def open_sheet(
 
 
 def read_folder(
-    path: Path, layout: str | None, class_names: Sequence[str] | None, *, for_sheet: bool, frame: int | None = None
+    path: Path, rule: Input, layout: str | None, class_names: Sequence[str] | None, *, for_sheet: bool
 ) -> Catalogue:
     """A folder's images and what its subfolders say. Where a sheet will follow, they give no class unless told to."""
-    catalogue = find_images(path)
-    set_masks_aside(catalogue, frame, is_told=for_sheet or layout is not None)
+    catalogue = find_images(path, type(rule))
+    set_masks_aside(catalogue, rule, is_told=for_sheet or layout is not None)
     if not for_sheet:
         drop_linked_images(catalogue)
     if for_sheet and layout is None:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from tfp_uq.data.names import is_number, is_rounded, part_named, same_form
 from tfp_uq.data.sheets.joining import FileIndex
-from tfp_uq.errors import InputError, listing
+from tfp_uq.errors import InputError, Notice, listing
 from tfp_uq.inputs.image.decoding import has_image_suffix
+from tfp_uq.io.names import is_number, is_rounded, part_named, same_form
 from tfp_uq.io.tables import MISSING, find_column, key, shape_of
 
 _ANY_ID = {"id", "idcode"}
@@ -31,7 +31,7 @@ _CIRCUMSTANCE_WORDS |= {"center", "scanner", "device", "view", "side", "eye", "l
 _CIRCUMSTANCES = ({"m", "f", "male", "female", "man", "woman"}, {"l", "r", "left", "right", "od", "os"}, {"ap", "pa"})
 _FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 _MOST_CLASSES = 50
-UNITS_AS_PATIENTS = "No patients are known, so each"
+STAND_IN = "stand-in"  # the kind of notice that units count as patients
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,11 +167,10 @@ def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None
     return widest[0] if widest else None
 
 
-def unit_note(column: str) -> str:
-    return (
-        f"{UNITS_AS_PATIENTS} '{column}' counts as a patient of its own. --patient-column names another column, such "
-        "as that of the files if all images are of different patients."
-    )
+def unit_note(column: str) -> Notice:
+    said = f"No patients are known, so each '{column}' counts as a patient of its own."
+    advice = "--patient-column names another column, such as that of the files if all images are of different patients."
+    return Notice(f"{said} {advice}", STAND_IN, said)
 
 
 def _images_in_units(cells: pd.Series, classes: int) -> int:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from tfp_uq.data.folders.catalogue import Catalogue
-from tfp_uq.data.names import is_rounded, part_named, whole_number
 from tfp_uq.errors import InputError, listing
 from tfp_uq.inputs.image.decoding import has_image_suffix
+from tfp_uq.io.names import is_rounded, part_named, whole_number
 from tfp_uq.io.tables import shape_of
 
 Parts = tuple[str, ...]

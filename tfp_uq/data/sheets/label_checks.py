@@ -6,8 +6,8 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 
-from tfp_uq.data.names import is_number, same_form
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import is_number, same_form
 
 _LISTING = re.compile(r"[|;\n\uff1b]|['\"], ?['\"]")  # these hardly occur inside one name
 _JOINING = re.compile(r"[,+/&\uff0c\u3001]| and | with ")

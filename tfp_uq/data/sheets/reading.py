@@ -6,18 +6,21 @@ import collections
 import dataclasses
 import os
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from tfp_uq.data.findings import Findings
 from tfp_uq.data.folders.catalogue import Catalogue, folders_of
-from tfp_uq.data.names import part_named, same_form, whole_number
 from tfp_uq.data.sheets import columns
 from tfp_uq.data.sheets.columns import FILE_NAMES, LABEL_NAMES, PATIENT_NAMES, Columns
 from tfp_uq.data.sheets.joining import FileIndex, pair_rows
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import part_named, same_form, whole_number
 from tfp_uq.io.storage import PathLike
 from tfp_uq.io.tables import as_text, find_column, key, notes_of, read_table
+
+if TYPE_CHECKING:
+    from tfp_uq.tasks.classes.reading import LabelReader
 
 __all__ = ["Columns", "join_sheet", "listed_files", "read_sheet"]
 
@@ -68,16 +71,13 @@ def join_sheet(
     sheet: pd.DataFrame,
     named: Columns,
     source: str,
+    reader: LabelReader,
     *,
     whole_paths: bool = False,
-    to_predict: Sequence[str] | None = None,
-    findings: Findings | None = None,
+    needs_labels: bool = True,
     has_pattern: bool = False,
 ) -> None:
-    """Give each file its row. Whatever does not pair off is listed as skipped.
-
-    With `to_predict`, a model's classes, the sheet needs no labels. `findings` reads several for each row.
-    """
+    """Give each file its row. Whatever does not pair off is listed as skipped."""
     catalogue.notes += notes_of(sheet)
     index = FileIndex(catalogue.table.file, whole_paths)
     file = columns.file_column(sheet, index, named, source)
@@ -87,12 +87,9 @@ def join_sheet(
     others = sheet.drop(columns=[name for name in (file, patient, part) if name])
     if named.label:
         labels = columns.named_label_columns(sheet, named.label, source)
-    elif findings is not None:
-        labels = findings.likely_columns(others, source, optional=to_predict is not None)
-    elif to_predict is None:
-        labels = columns.label_columns(others, source)
     else:
-        labels = _optional_labels(catalogue, others, to_predict)
+        labels = reader.likely_columns(others, source, optional=not needs_labels)
+    if not needs_labels:
         others = others.drop(columns=[name for name in columns.headed_as_labels(others) if not others[name].any()])
     others = others.drop(columns=labels, errors="ignore")
     roles: dict[str, Sequence[str | None]] = {
@@ -112,9 +109,9 @@ def join_sheet(
     if part:
         rows["part"] = [part_named(cell) or "" for cell in sheet[part]]
     if labels:
-        rows["label"] = findings.texts(sheet, labels, source) if findings else columns.labels_in(sheet[labels], source)
+        rows["label"] = reader.texts(sheet, labels, source)
     used = _row_of_each_file(catalogue, index, sheet[file], rows, source)
-    classes = set(labels if findings and len(labels) > 1 else rows.get("label", ())) | set(to_predict or ())
+    classes = {*(labels if len(labels) > 1 else rows.get("label", ())), *reader.task.names}
     if patient:
         columns.check_not_rounded(sheet[patient].loc[used], source)
     if not has_pattern and "patient" not in catalogue.table:
@@ -137,14 +134,6 @@ def _add_units(catalogue: Catalogue, rows: pd.DataFrame, others: pd.DataFrame, c
     owners = known.where(known != "").groupby(units.where(units != "")).transform("first")
     rows["patient"] = known.where(known != "", owners.fillna(units))
     catalogue.notes.append(columns.unit_note(unit))
-
-
-def _optional_labels(catalogue: Catalogue, sheet: pd.DataFrame, class_names: Sequence[str]) -> list[str]:
-    candidates = columns.known_label_columns(sheet, class_names)
-    if len(candidates) > 1:
-        catalogue.notes.append(f"Labels could be in {listing(candidates)}, so none are read without --label-column.")
-        return []
-    return candidates
 
 
 def _row_of_each_file(

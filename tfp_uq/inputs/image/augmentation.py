@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import scipy
 
 from tfp_uq.errors import InputError
 
@@ -36,3 +37,28 @@ def _vary_stains(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     density = -np.log((images.reshape(len(images), -1, 3) + 1) / 256)
     varied = density @ mixing + (_STAIN_SHIFT * shifts) @ _STAINS
     return np.clip(256 * np.exp(-varied) - 1, 0, 255).reshape(images.shape)
+
+
+def changes(images: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The images under each change that a report tries, and inputs with no content."""
+    rng = np.random.default_rng(0)
+
+    def blurred(share_of_side: float) -> np.ndarray:
+        return scipy.ndimage.gaussian_filter(images, share_of_side * min(images.shape[1:3]), axes=(1, 2))
+
+    changed = {
+        "None": images,
+        "Mild blur (sigma 1.5% of the side)": blurred(0.015),
+        "Heavy blur (sigma 6% of the side)": blurred(0.06),
+        "Mild noise (sigma 5 of 255)": images + rng.normal(0, 5, images.shape),
+        "Heavy noise (sigma 25 of 255)": images + rng.normal(0, 25, images.shape),
+        "Colour shift (red +5%, blue -5%)": images * [1.05, 1, 0.95],
+    }
+    if (images != images[..., ::-1]).any():
+        changed["Red and blue swapped"] = images[..., ::-1]
+    empty = {
+        "Blank white": np.full_like(images[:1], 255),
+        "Blank black": np.zeros_like(images[:1]),
+        "Pure noise": rng.uniform(0, 255, images[:8].shape),
+    }
+    return {name: np.clip(pixels, 0, 255) for name, pixels in changed.items()}, empty

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfp_uq.inputs.image.raster import Raster, UnreadableImage, check_frame, check_size, size_limit
+from tfp_uq.errors import Unreadable
+from tfp_uq.inputs.image.raster import Raster, check_frame, check_size, size_limit
 from tfp_uq.io.storage import PathLike
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
@@ -72,7 +73,7 @@ def decode(path: PathLike, frame: int | None = None) -> Raster:
     except Exception as error:  # decoders raise every kind of error on a damaged file
         text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
         reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
-    raise UnreadableImage(path, reason)
+    raise Unreadable(path, reason)
 
 
 def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:

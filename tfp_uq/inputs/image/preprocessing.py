@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tfp_uq.errors import InputError, InputWarning
-from tfp_uq.inputs.image.decoding import decode
-from tfp_uq.inputs.image.gate import SourceSizes, is_left_flat, is_off_scale, range_fault, size_fault
-from tfp_uq.inputs.image.raster import UNDECLARED, Raster, UnreadableImage
+from tfp_uq.errors import InputError, InputWarning, Unreadable
+from tfp_uq.formulas import Array
+from tfp_uq.inputs.image import copies
+from tfp_uq.inputs.image.augmentation import changes
+from tfp_uq.inputs.image.decoding import decode, has_image_suffix, looks_like_image
+from tfp_uq.inputs.image.gate import SourceSizes, check_pixels, is_left_flat, is_off_scale, range_fault, size_fault
+from tfp_uq.inputs.image.raster import UNDECLARED, Raster
 from tfp_uq.inputs.image.resizing import resize
+from tfp_uq.inputs.image.statistics import pixel_statistics
+from tfp_uq.inputs.input import Input, Inspection, digest
 from tfp_uq.io.storage import PathLike
 
 Size = int | Sequence[int]
@@ -27,10 +34,20 @@ _RULES = {
 }
 _MAX_SIZE = 4096
 _NEARLY_FLAT = 20
+_SIDES = (8, 224)  # bounds on the size chosen when none is given
+_LOOKED_AT = 256
+
+
+class _Look(NamedTuple):
+    """`span` has the least and greatest value of an image over 8 bits, and then those that its depth can hold."""
+
+    sketch: bytes
+    span: tuple[float, ...] | None
+    is_windowed: bool
 
 
 @dataclasses.dataclass(frozen=True)
-class Preprocessing:
+class Preprocessing(Input):
     """The rule from a file to a model's input. A study stores its own.
 
     Attributes:
@@ -49,6 +66,9 @@ class Preprocessing:
     frame: int | None = None
     source_sizes: Any = None
     mpp: float | None = None
+    kind: ClassVar[str] = "image"
+    has_pictures: ClassVar[bool] = True
+    serving_class: ClassVar[str] = "tfp_uq.inputs.image.serving:ImageServing"
 
     def __post_init__(self) -> None:
         if self.size is not None:
@@ -74,7 +94,105 @@ class Preprocessing:
 
     def read(self, path: PathLike) -> np.ndarray:
         """One file as float32 `[height, width, 3]`, 0 to 255. One of the wrong size or scale is refused."""
-        return preprocess(dataclasses.replace(decode(path, self.frame), name=str(path)), self)
+        return self.prepare(self.decode(str(path), str(path)))
+
+    @classmethod
+    def is_file(cls, path: Path) -> bool:
+        return has_image_suffix(path.name) or looks_like_image(path)
+
+    @classmethod
+    def is_array(cls, cases: np.ndarray) -> bool:
+        return cases.ndim == 3 or (cases.ndim == 4 and cases.shape[-1] <= 4)
+
+    @classmethod
+    def from_options(cls, **options: Any) -> Preprocessing:
+        return cls(**options)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.size, 3)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"size": self.size, "intensity": self.intensity, "frame": self.frame}
+
+    def changed(self, any_size: bool = False, **options: Any) -> Preprocessing:
+        return dataclasses.replace(self, **options, source_sizes=None if any_size else self.source_sizes)
+
+    def decode(self, source: str | np.ndarray, name: str) -> Raster:
+        if isinstance(source, str):
+            return dataclasses.replace(decode(source, self.frame), name=name)
+        try:
+            return dataclasses.replace(Raster.from_array(source), name=f"Image {name}")
+        except ValueError as error:
+            raise Unreadable(f"Image {name}", str(error)) from None
+
+    def prepare(self, decoded: Raster, *, gated: bool = True) -> np.ndarray:
+        return preprocess(decoded, self, gated=gated)
+
+    def inspect(self, decoded: Raster) -> Inspection:
+        values, is_colour = decoded.values, decoded.values.shape[-1] == 3
+        span = (float(values.min()), float(values.max()), *decoded.limits) if decoded.bits > 8 else None
+        look = _Look(copies.sketch(values).tobytes(), span, bool(decoded.window))
+        if is_colour and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
+            values = values[..., :1]  # one picture, whether it was saved as grey or as colour
+        depth = f"{decoded.bits}-bit {'colour' if is_colour else 'grey'}"
+        return Inspection(digest(values), values.shape[:2], depth, own=look)
+
+    def picture(self, decoded: Raster) -> np.ndarray:
+        return decoded.values
+
+    def settled(self, found: Sequence[Inspection]) -> Preprocessing:
+        usual = collections.Counter(each.size for each in found).most_common(1)[0][0]
+        size = _SIDES[1] if max(usual) > _SIDES[1] else np.maximum(usual, _SIDES[0])
+        return dataclasses.replace(self, size=self.size or size)
+
+    def fitted(self, training: Sequence[Inspection]) -> Preprocessing:
+        """With one intensity range for all, where these images leave their declared depth mostly unused."""
+        deep = [each.own for each in training if each.own.span]
+        if all(look.is_windowed for look in deep):
+            return self
+        lows, highs, floors, ceilings = np.transpose([look.span for look in deep])
+        # A stray hot pixel in one scan should not set the range for all.
+        low, high = np.quantile(lows, 0.01, method="lower"), np.quantile(highs, 0.99, method="higher")
+        fits = floors.min() <= low and high <= ceilings.max() and high - low > (ceilings.max() - floors.min()) / 2
+        return self if fits or low == high else dataclasses.replace(self, intensity=(low, high))
+
+    def knowing(self, sizes: Mapping[str, int]) -> Preprocessing:
+        if self.source_sizes is not None or not sizes:
+            return self
+        return dataclasses.replace(self, source_sizes=SourceSizes.fit(sizes))
+
+    def near_copies(self, found: Sequence[Inspection], decoded: Callable[[int], Any]) -> np.ndarray:
+        sketches = np.frombuffer(b"".join(each.own.sketch for each in found), np.uint8)
+        return copies.near_copies(sketches.reshape(-1, copies.SIDE, copies.SIDE), lambda at: decoded(at).values)
+
+    def as_they_are(self, cases: np.ndarray, *, gated: bool) -> bool:
+        if cases.dtype == np.uint8:
+            return self.intensity != "stretch" and cases.shape[1:] in (self.size, (*self.size, 1), self.shape)
+        return gated and _is_preprocessed(cases, self)
+
+    def check(self, batch: np.ndarray) -> None:
+        check_pixels(batch, self)
+
+    def statistics(self, batch: Array, xp: Any = np) -> Array:
+        return pixel_statistics(batch, xp)
+
+    def changes(self, batch: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        return changes(batch)
+
+    def default_model(self, examples: int) -> tuple[str, str]:
+        """docs/results.md has the measurements."""
+        if min(self.size) >= 96:
+            return "dinov2-small", "its frozen features were the best that we measured on large images"
+        if min(self.size) < 35:
+            return "compact-cnn", "images this small would have to be more than doubled for a pretrained trunk"
+        if examples < 8000:
+            return "dinov2-small", "its frozen features were the best that we measured with few training images"
+        return (
+            "compact-cnn",
+            "on many small images it beat the Bayesian CNN when we measured, and its draws are nearly free",
+        )
 
     def __str__(self) -> str:
         rule = _RULES.get(self.intensity) or "the range {:g} to {:g}".format(*self.intensity)
@@ -93,17 +211,30 @@ def _checked_sizes(given: Any) -> SourceSizes:
     return sizes
 
 
-def with_source_sizes(preprocessing: Preprocessing, sizes: Mapping[str, int]) -> Preprocessing:
-    """Knowing the training files' sizes, from an audit's `sizes`. What it already knows stays."""
-    if preprocessing.source_sizes is not None or not sizes:
-        return preprocessing
-    return dataclasses.replace(preprocessing, source_sizes=SourceSizes.fit(sizes))
+def _is_preprocessed(array: np.ndarray, rule: Preprocessing) -> bool:
+    """Whether these are images that `rule` has already read. An error where they could as well be raw."""
+    if rule.intensity in ("window", "depth") or array.dtype.kind != "f" or array.shape[1:] != (*rule.size, 3):
+        return False
+    sample = array[:: -(-len(array) // _LOOKED_AT) or 1]
+    if not sample.size or not 0 <= sample.min() <= sample.max() <= 255 or is_off_scale(sample.min(), sample.max()):
+        return False
+    if rule.intensity == "stretch":
+        if (np.ptp(sample, axis=(1, 2, 3)) > 254.9).all():
+            return False  # stretching them again changes nothing
+    else:
+        low, high = rule.intensity
+        if np.mean((sample < low) | (sample > high)) > 0.5:
+            return True
+    raise InputError(
+        "These pixels could be raw values, or already scaled to 0 to 255 by this study's intensity rule. Pass the "
+        "files, or raw values as whole numbers, or pass scaled pixels to `uq.predict(study.model, ...)`."
+    )
 
 
 def preprocess(raster: Raster, rule: Preprocessing, *, gated: bool = True) -> np.ndarray:
     """Float32 `[height, width, 3]`, 0 to 255. Only images that the rule was made for may skip the gate."""
     if gated and (fault := size_fault(raster.values.shape[:2], rule) or _scale_fault(raster, rule)):
-        raise UnreadableImage(raster.name, fault)
+        raise Unreadable(raster.name, fault)
     image = _scaled(raster, rule)
     if rule.size is not None and image.shape[:2] != rule.size:
         image = np.clip(resize(image, rule.size), 0, 255)

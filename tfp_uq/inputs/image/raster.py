@@ -7,17 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfp_uq.errors import InputError
-
 MAX_PIXELS = 100_000_000
 MAX_SIDE = 30_000
 UNDECLARED = 32  # the `bits` of floats and wide integers, whose type says nothing of their scale
-
-
-class UnreadableImage(InputError):
-    def __init__(self, path: object, reason: str) -> None:
-        super().__init__(f"{path}: {reason}.")
-        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,142 +1,110 @@
-"""`read_image` for PNG and JPEG, as TensorFlow operations. What it would read differently, it refuses."""
+"""How an export takes images: as PNG or JPEG files, or as pixels of any size."""
 
-from __future__ import annotations
+import contextlib
+import functools
+import io
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
+from keras import ops
+from PIL import ExifTags, Image
 
-from tfp_uq.inputs.image.decoding import MIRRORED, TRANSPOSED, UPSIDE_DOWN
-from tfp_uq.inputs.image.faults import fault_of_deep_values, fault_of_size, first_fault
-from tfp_uq.inputs.image.preprocessing import Preprocessing, scale, stretch
-from tfp_uq.inputs.image.raster import MAX_PIXELS, MAX_SIDE, size_limit
+from tfp_uq.errors import InputWarning, Unreadable
+from tfp_uq.inputs.image import gate
+from tfp_uq.inputs.image.graph_decoding import fault_of_size, read_encoded, require_size, resized
+from tfp_uq.inputs.image.preprocessing import Preprocessing
 from tfp_uq.inputs.image.resizing import resize
-
-_ORIENTATION_TAG = 0x0112
-_START_OF_SCAN, _APP1 = 0xDA, 0xE1
-_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
+from tfp_uq.inputs.serving import Fault, Request, Serving, Tensor, fault_if, first_fault
 
 
-def read_encoded(content: tf.Tensor, preprocessing: Preprocessing) -> tuple[tf.Tensor, tf.Tensor]:
-    """One encoded image as float32 `[height, width, 3]`, 0 to 255, at the model's size, and its `Fault`."""
-    is_png, is_jpeg = (tf.strings.substr(content, 0, len(mark)) == mark for mark in (b"\x89PNG", b"\xff\xd8\xff"))
-    message = "Not a PNG or JPEG image. Decode other formats with read_image and use the `pixels` signature."
-    with tf.control_dependencies([require(is_png | is_jpeg, message)]):
-        data = _Bytes(tf.identity(content))
-    values, is_deep, orientation = tf.cond(is_png, lambda: _png(data), lambda: _jpeg(data))
-    if preprocessing.intensity == "stretch":
-        image = stretch(values, keras.ops)
-    else:
-        low, high = preprocessing.intensity if isinstance(preprocessing.intensity, tuple) else (0.0, 65535.0)
-        image = tf.cond(is_deep, lambda: scale(values, low, high, keras.ops), lambda: values)
-    image = _upright(image, orientation)
-    fault = first_fault(
-        fault_of_size(tf.shape(image)[0], tf.shape(image)[1], preprocessing),
-        tf.cond(is_deep, lambda: fault_of_deep_values(values, preprocessing), lambda: tf.constant(0)),
-    )
-    return resized(image, fault, preprocessing.size), fault
+class ImageServing(Serving):
+    name = "pixels"
+    rule: Preprocessing
+
+    def screened(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """A batch of any one size held to 0 to 255, and each image's fault. An image with a fault becomes black."""
+        within = (1, 2, 3)
+        faults = first_fault(
+            fault_if(ops.logical_not(ops.all(ops.isfinite(batch), within)), Fault.NOT_FINITE),
+            fault_of_size(ops.shape(batch)[1], ops.shape(batch)[2], self.rule),
+            fault_if(gate.is_off_scale(ops.min(batch, within), ops.max(batch, within)), Fault.OFF_SCALE),
+        )
+        return ops.where(faults[:, None, None, None] > 0, 0.0, ops.clip(batch, 0.0, 255.0)), faults
+
+    def samples(self) -> np.ndarray:
+        return np.stack(list(self._samples.values()))
+
+    def requests(self) -> list[Request]:
+        rule, one_image = self.rule, tf.TensorSpec(self.rule.shape)
+
+        def from_bytes(contents: Tensor) -> tuple[Tensor, Tensor]:
+            return _each(
+                lambda content: read_encoded(content, rule), contents, (one_image, tf.TensorSpec((), tf.int32))
+            )
+
+        def from_pixels(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            with tf.control_dependencies([require_size(*tf.unstack(tf.shape(pixels)[1:3]))]):
+                pixels, faults = self.screened(tf.identity(pixels))
+            return _each(lambda case: resized(case[0], case[1], rule.size), (pixels, faults), one_image), faults
+
+        return [
+            Request(tf.TensorSpec((None,), tf.string, "image_bytes"), from_bytes, list(self._samples)),
+            Request(tf.TensorSpec((None, None, None, 3), tf.float32, self.name), from_pixels, self.samples()),
+        ]
+
+    def describe(self, signatures: bool) -> str:
+        text = "`pixels` takes float32 RGB from 0 to 255"
+        if signatures:
+            text = f"`serving_default` takes PNG or JPEG bytes as `image_bytes`; {text}."
+        else:
+            text += ", shaped [batch, {}, {}, 3].".format(*self.rule.size)
+        if self.rule.source_sizes is not None:
+            text += " Images are referred unless their longer side is {:,} to {:,} pixels.".format(
+                *gate.accepted_sides(self.rule)
+            )
+        return text
+
+    @functools.cached_property
+    def _samples(self) -> dict[bytes, np.ndarray]:
+        """The sample files that pass the gate, and their pixels. The first, being plain, always does."""
+        images = {}
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore", category=InputWarning):
+            for content in sample_files(self.rule):
+                (path := Path(scratch, "sample")).write_bytes(content)
+                with contextlib.suppress(Unreadable):
+                    images[content] = self.rule.read(path)
+        return images
 
 
-def resized(image: tf.Tensor, fault: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """An image with a fault is not worth the work, and becomes black."""
-    return tf.cond(fault > 0, lambda: tf.zeros((*size, 3)), lambda: _resized(image, size))
+def sample_files(preprocessing: Preprocessing) -> list[bytes]:
+    """Made-up images in each encoding that takes its own path through the graph."""
+    rng, size = np.random.default_rng(0), preprocessing.size
+
+    def texture(height: int, width: int) -> np.ndarray:
+        return resize(rng.uniform(40, 240, (12, 12, 3)).astype(np.float32), (height, width))
+
+    rotated = Image.Exif()
+    rotated[ExifTags.Base.Orientation] = 6
+    other = (3 * size[0] // 2 + 1, size[1] + 3)
+    low, high = preprocessing.intensity if isinstance(preprocessing.intensity, tuple) else (0, 65535)
+    deep = np.clip(low + texture(*other)[..., 0] * (high - low) / 255, 0, 65535)
+    kinds: list[tuple[Any, str, dict[str, Any]]] = [
+        (np.uint8(texture(*size)), "PNG", {}),
+        (np.uint8(texture(*other)), "JPEG", {"exif": rotated}),
+        (np.uint8(texture(*size)[..., 0]), "JPEG", {}),
+        (np.uint16(deep), "PNG", {}),
+    ]
+    files = []
+    for pixels, kind, options in kinds:
+        Image.fromarray(pixels).save(content := io.BytesIO(), kind, **options)
+        files.append(content.getvalue())
+    return files
 
 
-def _resized(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    shape = tf.unstack(tf.shape(image))
-    fits = tf.equal(shape[0], size[0]) & tf.equal(shape[1], size[1])
-    result = tf.cond(fits, lambda: image, lambda: tf.clip_by_value(resize(image, size, keras.ops, shape), 0, 255))
-    return tf.ensure_shape(result, (*size, 3))
-
-
-def require(condition: tf.Tensor, message: str) -> tf.Operation:
-    return tf.debugging.Assert(condition, [message])
-
-
-def require_size(height: tf.Tensor, width: tf.Tensor) -> tf.Operation:
-    height, width = tf.cast(height, tf.int64), tf.cast(width, tf.int64)
-    within = (tf.maximum(height, width) <= MAX_SIDE) & (height * width <= MAX_PIXELS) & (height * width > 0)
-    return require(within, f"The image is empty, or over {size_limit()}.")
-
-
-class _Bytes:
-    def __init__(self, content: tf.Tensor) -> None:
-        self.content = content
-        self.values = tf.io.decode_raw(content, tf.uint8)
-        self.length = tf.size(self.values, tf.int64)
-
-    def number(self, at: tf.Tensor | int, length: int, big_endian: tf.Tensor | bool = True) -> tf.Tensor:
-        """The unsigned integers that start at `at`. Reading past the end repeats the last byte."""
-        places = tf.range(length, dtype=tf.int64)
-        digits = tf.gather(self.values, tf.minimum(tf.cast(at, tf.int64)[..., None] + places, self.length - 1))
-        powers = tf.where(big_endian, length - 1 - places, places)
-        return tf.reduce_sum(tf.bitwise.left_shift(tf.cast(digits, tf.int64), 8 * powers), axis=-1)
-
-    def has(self, at: tf.Tensor, name: bytes) -> tf.Tensor:
-        return self.number(at, len(name)) == int.from_bytes(name)
-
-
-def _png(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    def next_chunk(at: tf.Tensor, exif: tf.Tensor, frames: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        exif = tf.where(data.has(at + 4, b"eXIf"), at + 8, exif)
-        return (at + 12 + data.number(at, 4), exif, tf.where(data.has(at + 4, b"acTL"), data.number(at + 8, 4), frames))
-
-    start = [tf.constant(value, tf.int64) for value in (8, 0, 1)]
-    _, exif, frames = tf.while_loop(
-        lambda at, *_: at < data.length, next_chunk, start, shape_invariants=[tf.TensorShape([])] * 3
-    )
-    checks = [require_size(data.number(20, 4), data.number(16, 4)), require(frames <= 1, "The PNG has several frames.")]
-    with tf.control_dependencies(checks):
-        content = tf.identity(data.content)
-    is_deep = data.number(24, 1) == 16
-    values = tf.cond(
-        is_deep,
-        lambda: tf.cast(tf.io.decode_png(content, 3, tf.uint16), tf.float32),
-        lambda: tf.cast(tf.io.decode_png(content, 3), tf.float32),
-    )
-    return values, is_deep, _orientation(data, exif)
-
-
-def _jpeg(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    def before_pixels(at: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
-        return (at < data.length) & (data.number(at, 2) != 0xFF00 + _START_OF_SCAN)
-
-    def next_segment(at: tf.Tensor, exif: tf.Tensor, frame: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        marker = data.number(at, 2) - 0xFF00
-        exif = tf.where((exif == 0) & (marker == _APP1) & data.has(at + 4, b"Exif\0\0"), at + 10, exif)
-        frame = tf.where((frame == 0) & tf.reduce_any(marker == tf.constant(_FRAME_MARKERS, tf.int64)), at, frame)
-        is_padding = (marker <= 0) | (marker == 0xFF)
-        return tf.where(is_padding, at + 1, at + 2 + data.number(at + 2, 2)), exif, frame
-
-    start = [tf.constant(value, tf.int64) for value in (2, 0, 0)]
-    _, exif, frame = tf.while_loop(before_pixels, next_segment, start, shape_invariants=[tf.TensorShape([])] * 3)
-    readable = (frame > 0) & (data.number(frame + 9, 1) < 4)
-    with tf.control_dependencies(
-        [require(readable, "The JPEG is damaged, CMYK or lossless. Use the `pixels` signature.")]
-    ):
-        sized = require_size(data.number(frame + 5, 2), data.number(frame + 7, 2))
-    with tf.control_dependencies([sized]):
-        values = tf.io.decode_jpeg(data.content, 3, dct_method="INTEGER_ACCURATE")
-    return tf.cast(values, tf.float32), tf.constant(False), _orientation(data, exif)
-
-
-def _orientation(data: _Bytes, exif: tf.Tensor) -> tf.Tensor:
-    """The tag in the first directory of the EXIF block that starts at `exif`, or 0. TensorFlow ignores it."""
-
-    def read() -> tf.Tensor:
-        start = tf.where(data.has(exif, b"Exif\0\0"), exif + 6, exif)
-        big_endian = data.has(start, b"MM")
-        directory = start + data.number(start + 4, 4, big_endian)
-        entries = directory + 2 + 12 * tf.range(data.number(directory, 2, big_endian))
-        is_long = data.number(entries + 2, 2, big_endian) == 4
-        values = tf.where(is_long, data.number(entries + 8, 4, big_endian), data.number(entries + 8, 2, big_endian))
-        return tf.reduce_sum(tf.boolean_mask(values, data.number(entries, 2, big_endian) == _ORIENTATION_TAG)[-1:])
-
-    return tf.cond(exif > 0, read, lambda: tf.constant(0, tf.int64))
-
-
-def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    def among(values: tuple[int, ...]) -> tf.Tensor:
-        return tf.reduce_any(orientation == tf.constant(values, tf.int64))
-
-    turned = tf.cond(among(TRANSPOSED), lambda: tf.transpose(image, (1, 0, 2)), lambda: image)
-    return tf.reverse(turned, tf.boolean_mask([0, 1], tf.stack([among(UPSIDE_DOWN), among(MIRRORED)])))
+def _each(function: Callable[[Any], Any], batch: Any, result: Any) -> Any:
+    return tf.map_fn(function, batch, fn_output_signature=result, parallel_iterations=4)

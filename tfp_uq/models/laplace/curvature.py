@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from tfp_uq.formulas import Array, softmax
+from tfp_uq.formulas import Array
 
 Block = tuple[np.ndarray, np.ndarray]  # features `[case, feature]`, and `H` for each: `[case, unit, unit]`
 
@@ -60,12 +60,6 @@ class Gaussian(NamedTuple):
     def deviation(self, noise: Array, xp: Any = np) -> Array:
         """From standard normal noise in the shape of the weights, a draw less the mean."""
         return self.curvature.times(noise, lambda value: 1 / xp.sqrt(value + self.prior_precision), xp)
-
-
-def softmax_curvature(logits: np.ndarray) -> np.ndarray:
-    """The Hessian of the cross-entropy in the logits, for each case. It does not depend on the label."""
-    p = softmax(logits)
-    return p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
 
 
 def full_curvature(blocks: Iterable[Block], shape: tuple[int, int]) -> Curvature:

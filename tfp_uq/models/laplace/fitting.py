@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfp_uq.data.cases import Cases
-from tfp_uq.data.codings import LabelNames
-from tfp_uq.data.feeds import Feed, is_feed
+from tfp_uq.data.given import Given, as_cases
 from tfp_uq.errors import InputError
-from tfp_uq.inference.inputs import as_model_input, in_chunks, read_ahead
+from tfp_uq.inputs.feeding import as_model_input
 from tfp_uq.inputs.image.gate import check_finite
 from tfp_uq.io.progress import bar
 from tfp_uq.layers.laplace import DenseLaplace
@@ -22,6 +20,7 @@ from tfp_uq.structure.ending import with_logits
 from tfp_uq.structure.last_layer import LastLayer
 from tfp_uq.structure.rebuilding import copied
 from tfp_uq.tasks import task_for
+from tfp_uq.tasks.kinds import take_kind
 
 _STRUCTURES = {"full": curvature.full_curvature, "kronecker": curvature.kronecker_curvature}
 _FULL_BY_DEFAULT, _FULL_AT_MOST = 2048, 10_000  # weights: 16 and 400 MB
@@ -51,11 +50,11 @@ def to_laplace(
     """
     if prior_precision is not None and not 0 < prior_precision < math.inf:
         raise InputError(f"`prior_precision` must be positive. Received: prior_precision={prior_precision}")
-    task = task_for(training.class_names if isinstance(training, Cases) else LabelNames() if multi_label else ())
-    model = with_logits(model, link=task.link)
-    last = LastLayer(model, task)
+    given = as_cases(training, task_for((), take_kind({"multi_label": multi_label})))
+    model = with_logits(model, link=given.task.link)
+    last = LastLayer(model, given.task)
     estimate = _STRUCTURES[_structure(structure, last)]
-    found = estimate(_blocks(last, _features(last, model, training)), last.weights.shape)
+    found = estimate(_blocks(last, _features(last, model, given)), last.weights.shape)
     precision = prior_precision or curvature.likeliest_prior_precision(last.weights, found)
     settings = {name: getattr(last.layer, name) for name in ("name", "use_bias", "activation")}
     return copied(
@@ -65,7 +64,7 @@ def to_laplace(
 
 def _structure(asked: str | None, last: LastLayer) -> str:
     if asked is None:
-        is_exact = len(last.offsets) == 2 and last.task.link == "softmax"
+        is_exact = last.task.link.free_outputs(len(last.offsets)) == 1
         return "full" if not is_exact and last.weights.size <= _FULL_BY_DEFAULT else "kronecker"
     if asked not in _STRUCTURES:
         raise InputError(f"`structure` must be 'full' or 'kronecker'. Received: structure={asked!r}")
@@ -74,30 +73,16 @@ def _structure(asked: str | None, last: LastLayer) -> str:
     return asked
 
 
-def _features(last: LastLayer, model: keras.Model, training: Any) -> Iterator[np.ndarray]:
-    chunks, total = _chunks(training)
+def _features(last: LastLayer, model: keras.Model, given: Given) -> Iterator[np.ndarray]:
     count = 0
-    with bar("Fitting the Laplace posterior", total) as progress:
-        for chunk in chunks:
+    with bar("Fitting the Laplace posterior", given.total) as progress:
+        for chunk in given.chunks():
             check_finite(chunk)
             yield last.features(as_model_input(model, chunk))
             count += len(chunk)
             progress.update(len(chunk))
     if not count:
         raise InputError("There are no training images to fit the posterior on.")
-
-
-def _chunks(training: Any) -> tuple[Iterable[np.ndarray], int | None]:
-    if isinstance(training, Cases):
-        return read_ahead(training), len(training)
-    if is_feed(training):
-        return Feed(training), None
-    if isinstance(training, tuple) and any(isinstance(part, Cases) for part in training):
-        raise InputError("Give the cases that trained the model, such as `split.train`, not the whole split.")
-    array = np.asarray(training[0] if isinstance(training, tuple) and len(training) == 2 else training)
-    if array.dtype.kind not in "biuf" or array.ndim < 2:
-        raise InputError(f"Expected the training images, not {array.dtype} {array.shape}. `data.load` reads files.")
-    return in_chunks(array), len(array)
 
 
 def _blocks(last: LastLayer, chunks: Iterator[np.ndarray]) -> Iterator[curvature.Block]:
@@ -110,4 +95,4 @@ def _blocks(last: LastLayer, chunks: Iterator[np.ndarray]) -> Iterator[curvature
         logits = features @ last.weights @ last.slopes + last.offsets
         if not np.isfinite(logits).all():
             raise InputError("The model's outputs are not finite. Did its training diverge?")
-        yield features, last.slopes @ last.task.curvature(logits) @ last.slopes.T
+        yield features, last.slopes @ last.task.link.curvature(logits) @ last.slopes.T

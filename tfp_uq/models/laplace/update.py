@@ -110,7 +110,7 @@ def most_probable(
         return (1 + _GAIN_STDDEV * point[-1]) * old + change
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        losses, errors = task.likelihood(features @ weights_at(point) @ head.slopes + head.offsets, labels)
+        losses, errors = task.link.likelihood(features @ weights_at(point) @ head.slopes + head.offsets, labels)
         pull = features.T @ (errors @ head.slopes.T) / draws
         parts = (widening * head.prior.deviation(pull), intercept_stddev * pull[-1], _GAIN_STDDEV * np.vdot(pull, old))
         return losses.sum() / draws + point @ point / 2, np.concatenate([np.ravel(part) for part in parts]) + point
@@ -134,7 +134,7 @@ def posterior_at(
     def cases() -> Iterator[Block]:
         for some in np.array_split(rows, -(-len(rows) // _CASES_AT_ONCE)):
             for features, logits in zip(head.features[:, some], head.logits(weights, some), strict=True):
-                hessians = task.curvature(logits, labels[some])
+                hessians = task.link.curvature(logits, labels[some])
                 yield features, head.slopes @ hessians @ head.slopes.T / len(head.features)
 
     def after(first: Block | None, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -166,7 +166,7 @@ def _predictive_loss(head: Head, posterior: Gaussian, rows: np.ndarray, labels: 
     logits, truths = units @ head.slopes + head.offsets, np.concatenate([labels[rows]] * len(drawn))
 
     def loss(temperature: float) -> float:
-        losses = task.likelihood(logits / temperature, truths)[0].reshape(len(drawn), -1)
+        losses = task.link.likelihood(logits / temperature, truths)[0].reshape(len(drawn), -1)
         return -special.logsumexp(-losses, axis=0, b=1 / len(drawn)).mean()
 
     return optimize.minimize_scalar(loss, bounds=_TEMPERATURES, method="bounded", options={"xatol": 0.02}).fun

@@ -48,8 +48,8 @@ class Scaling(Step):
         task, logits, labels = parts.task, parts.validation.calibrated.logits, parts.validation.labels
 
         def loss(values: np.ndarray, at: int) -> float:
-            draws = task.probabilities(np.exp(values[0]) * logits[..., [at]] + values[1])
-            nll = task.soft_nll(draws.mean(axis=0), labels[:, [at]])
+            draws = task.link.probabilities(np.exp(values[0]) * logits[..., [at]] + values[1])
+            nll = task.link.soft_nll(draws.mean(axis=0), labels[:, [at]])
             return len(labels) * nll + np.square(values / _PRIOR_STDDEVS).sum() / 2
 
         limits = [(-5, 5), (-20, 20)]

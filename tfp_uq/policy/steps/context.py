@@ -80,7 +80,7 @@ class Context(Step):
 
     def _neighbourhood(self, raw: Predictions, task: Task, heard: float = 1) -> tuple[np.ndarray, float]:
         """`[term, case, class]`: the patch's own logits, then ever nearer means of others'. And the density."""
-        own, counts = task.logits_of(raw.probabilities), 1.0 - are_unfamiliar(raw, self.unfamiliar_above)
+        own, counts = task.link.logits_of(raw.probabilities), 1.0 - are_unfamiliar(raw, self.unfamiliar_above)
         terms, filled = np.stack([own] * (2 + len(_WIDTHS))), np.zeros(len(raw))
         for rows, places in _slides(raw):
             pitch = float(raw.columns[TILE_SIDE][rows[0]]) if TILE_SIDE in raw.columns else self.pitch

@@ -94,7 +94,7 @@ class Referral(Step):
         elif self.score in outcome["scores"]:
             score = outcome["scores"][self.score]
         else:
-            score = task.score(self.score, outcome["draws"], xp)
+            score = task.link.score(self.score, outcome["draws"], xp)
         limit, cause = self._limits_and_causes(outcome.get("groups"), score, prediction, xp)
         reason = xp.where(score <= limit, 0, cause)
         if "unfamiliar" in outcome:
@@ -169,7 +169,7 @@ def _if_healthy(validation: Evidence, walk: Walk, score: str, goals: Goals) -> I
         return best(_walks(parts[0], parts[1], score, wanted), wanted.bounded).share_kept(wanted.bounded)
 
     commonest, parts = int(np.bincount(validation.labels).argmax()), (validation, walk.calibration)
-    roles = dataclasses.replace(task.roles, healthy=commonest)
+    roles = dataclasses.replace(task.roles, healthy=(commonest,))
     named = [Evidence(dataclasses.replace(part.cases, roles=roles), part.patients) for part in parts]
     now, then = walk.share_kept(goals.bounded), kept(named, goals)
     lifted = kept(parts, goals.updated(max_missed=1, score=score)) if len(goals.bounded) > 1 else 1.0

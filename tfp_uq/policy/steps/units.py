@@ -16,7 +16,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
 from tfp_uq.policy.recalibration import UNFAMILIAR_SHARE, are_unfamiliar, familiar_limit, fit_linear, fit_temperature
 from tfp_uq.policy.step import Parts, Step
-from tfp_uq.predictions import IMAGES, Predictions, unit_column
+from tfp_uq.predictions import IMAGES, Predictions
 from tfp_uq.tasks import Task
 
 if TYPE_CHECKING:
@@ -64,30 +64,41 @@ class Units(Step):
         options = []
         for pooling in ("mean", "worst") if task.knows_disease else ("mean",):
             pooled = dataclasses.replace(blank, pooling=pooling).prepare(validation, task)
-            best = fit_linear(task.logits_of(pooled.probabilities)[None], pooled.labels, task)
+            best = fit_linear(task.link.logits_of(pooled.probabilities)[None], pooled.labels, task)
             offsets = tuple(offset / best.weights[0] for offset in best.offsets)
             options.append((round(best.nll, 6), dataclasses.replace(blank, pooling=pooling, offsets=offsets)))
         return min(options, key=lambda option: option[0])[1]
 
     def prepare(self, raw: Predictions, task: Task) -> Predictions:
         """A row for each unit, in order of appearance. Its `unfamiliarity` is over 1 if it is to be referred."""
-        if unit_column(raw) is not None:
+        if raw.unit is not None:
             return raw
         numbers, is_unfamiliar = unit_numbers(raw.columns, self.column), are_unfamiliar(raw, self.unfamiliar_above)
         sizes, flagged = np.bincount(numbers), np.bincount(numbers, is_unfamiliar)
-        # A unit with no familiar image is referred, and still needs a likely class.
-        has_say = ~is_unfamiliar | (flagged == sizes)[numbers] | self.pools_unfamiliar
-        owners, draws = numbers[has_say], task.probabilities(raw.logits[:, has_say].astype(float) / self.temperature)
-        if self.pooling == "worst":
-            pooled = np.take_along_axis(draws, worst_images(draws.mean(axis=0), owners, task)[None], axis=1)
-        else:
-            counts = np.bincount(owners)
-            sums = np.add.reduceat(draws[:, np.argsort(owners, kind="stable")], counts.cumsum() - counts, axis=1)
-            pooled = sums / counts[:, None]
+        draws, order = (
+            task.link.probabilities(raw.logits.astype(float) / self.temperature),
+            np.argsort(numbers, kind="stable"),
+        )
+        pooled = np.empty((len(draws), len(sizes), draws.shape[-1]))
+        for size in np.unique(sizes):
+            rows = order[(sizes.cumsum() - sizes)[sizes == size, None] + np.arange(size)]
+            pooled[:, sizes == size] = self.pooled(draws[:, rows], 1.0 - is_unfamiliar[rows], task)
         is_scored = self.unfamiliar_above is not None and "unfamiliarity" in raw.scores
         scores = {"unfamiliarity": flagged / self.unfamiliar_limits(sizes)} if is_scored else {}
         columns = pooled_columns(raw.columns, task, self.column)
-        return dataclasses.replace(raw, logits=self.logits_of(pooled, task), columns=columns, scores=scores)
+        return dataclasses.replace(
+            raw, logits=self.logits_of(pooled, task), columns=columns, scores=scores, unit=next(iter(columns))
+        )
+
+    def pooled(self, draws: Array, is_familiar: Array, task: Task, xp: Any = np) -> Array:
+        """Probabilities `[draw, unit, class]`, from `[draw, unit, image, class]`. `is_familiar` is 1 or 0."""
+        # A unit with no familiar image is referred, and still needs a likely class.
+        says = is_familiar + 1 - xp.max(is_familiar, axis=1, keepdims=True)
+        says = (xp.ones_like(says) if self.pools_unfamiliar else says)[..., None]
+        if self.pooling == "mean":
+            return xp.sum(draws * says, axis=2) / xp.sum(says, axis=1)
+        worst = xp.argmax(xp.where(says > 0, task.severity(xp.mean(draws, axis=0), xp), -1.0), axis=1)
+        return xp.take_along_axis(draws, worst[None, :, None], axis=2)[:, :, 0]
 
     def describe(self, policy: Policy) -> dict[str, str]:
         pooling = "takes its worst image's probabilities" if self.pooling == "worst" else "averages its images"
@@ -105,7 +116,7 @@ class Units(Step):
         return lines
 
     def logits_of(self, pooled: Array, task: Task, xp: Any = np) -> Array:
-        return task.logits_of(pooled, xp) + xp.array(self.offsets or 0.0, dtype=pooled.dtype)
+        return task.link.logits_of(pooled, xp) + xp.array(self.offsets or 0.0, dtype=pooled.dtype)
 
     def unfamiliar_limits(self, sizes: np.ndarray) -> np.ndarray:
         """For units of these sizes, a half more than the most unfamiliar images that chance explains."""
@@ -115,11 +126,6 @@ class Units(Step):
         at_least = (scipy.stats.betabinom.pmf(np.arange(size, 0, -1), size, *shapes).cumsum() for size in distinct)
         by_chance = np.array([(tails > _BY_CHANCE).sum() for tails in at_least])[which]
         return by_chance.clip(max=np.maximum(sizes - 1, 0)) + 0.5
-
-
-def worst_images(probabilities: np.ndarray, numbers: np.ndarray, task: Task) -> np.ndarray:
-    """`[unit, class]`: the row of the image that gives each probability."""
-    return pd.DataFrame(task.severity(probabilities)).groupby(numbers).idxmax().to_numpy()
 
 
 def shown_images(probabilities: np.ndarray, numbers: np.ndarray, task: Task) -> np.ndarray:

@@ -11,7 +11,6 @@ from tfp_uq.data.cases import Cases, Split, as_seen_by, counts_of, split_as
 from tfp_uq.data.marks import MARK, RANDOM, WAY_OUT, may_only_train
 from tfp_uq.data.splitting import assign_parts, linked_groups, stratified_parts
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.image.preprocessing import with_source_sizes
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
@@ -73,8 +72,8 @@ def check_not_only_referred(study: StudyContents, raw: Predictions, unlabelled: 
 
 
 def split_local(study: StudyContents, given: Cases, folds: int, seed: int) -> LocalSplit:
-    rule = with_source_sizes(study.preprocessing, given.audit.sizes)
-    cases = as_seen_by(given, rule, study.class_names)
+    rule = study.preprocessing.knowing(given.audit.sizes)
+    cases = as_seen_by(given, rule, study.policy.task)
     table, groups = cases.table, linked_groups(cases.table)
     chosen, seen = may_only_train(table, groups), linked_to_seen(study, table, groups)
     free = ~(chosen | seen)

@@ -11,20 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.names import class_index, class_order, is_number, same_form, unify
 from tfp_uq.data.sheets.columns import forms_of, sounds_predicted
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import class_index, class_order, is_number, same_form, unify
 from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
-from tfp_uq.predictions import sums_to_one
 from tfp_uq.predictions_csv.cells import as_classes, as_numbers, classes_in, numbers_in, refuse
 from tfp_uq.tasks import Roles
+from tfp_uq.tasks.classes.link import Softmax
 
 OfClass = dict[str, str]  # each class's column
 
 _ONE_PROBABILITY = {"probability", "prob", "proba", "p", "yprob", "yproba", "yscore", "score", "risk"}
 _OF_CLASS = re.compile(r"(?:probability|proba|prob|p)(?:[_ ](.+)|\((.+)\))", re.IGNORECASE | re.DOTALL)
 _MOST_LABELS = 50
+sums_to_one = Softmax().are_probabilities
 
 
 def is_probability_heading(cell: str) -> bool:
@@ -172,7 +173,7 @@ def _class_of_lone_column(
 ) -> tuple[int, list[str]]:
     """The disease or, as scikit-learn and Keras have it, the second class. Labels may stop this, but never turn it."""
     healthy = Roles.of(names, goals.positive_class, goals.healthy_class).healthy
-    own = 1 - (healthy or 0)
+    own = 1 - (healthy[0] if healthy else 0)
     rename = f"Name the column p_{names[0]} or p_{names[1]}, after its class."
     answers = [as_classes(table[name], names) for name in table if name != label and sounds_predicted(name)]
     answers = [decided == own for decided in answers if set(decided) == {0, 1}]
@@ -185,12 +186,12 @@ def _class_of_lone_column(
     is_own = as_classes(table[label], names) == own
     ranks = pd.Series(given).rank().to_numpy()
     runs_against = 0 < is_own.mean() < 1 and ranks[is_own].mean() < ranks[~is_own].mean()
-    if healthy is None and runs_against and not answers:
+    if not healthy and runs_against and not answers:
         raise InputError(
             f"{path}: '{column}' could be the probability of '{names[0]}' or of '{names[1]}'. "
             f"Say which with --positive-class. Or: {rename}"
         )
-    if healthy is None and not answers:
+    if not healthy and not answers:
         warnings.append(f"'{column}' was read as the probability of '{names[own]}'. If not, give --positive-class.")
     elif runs_against and not answers:
         raise InputError(

@@ -1,10 +1,19 @@
-"""Starting TensorFlow for a command."""
+"""Starting TensorFlow for a command, once all that can be refused without it has been."""
 
 from __future__ import annotations
 
+import contextvars
 import logging
 import os
 import sys
+
+IS_COMMAND = contextvars.ContextVar("is_command", default=False)
+
+
+def before_keras() -> None:
+    """A caller in Python keeps its own backend and notices."""
+    if IS_COMMAND.get():
+        start_tensorflow()
 
 
 def start_tensorflow() -> None:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from tfp_uq.data.cases import Cases, chunks_of
 from tfp_uq.errors import InputError
 from tfp_uq.inputs.image.resizing import resize
 
@@ -37,10 +36,6 @@ def prefetched(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
-
-
-def read_ahead(cases: Cases) -> Iterator[np.ndarray]:
-    return prefetched(chunks_of(cases, chunk_length(cases.input_shape)))
 
 
 def input_shape_of(model: keras.Model) -> tuple[int | None, ...] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -11,38 +10,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.codings import NO_FINDING, SEPARATOR, UNSURE, LabelNames, SeveralLabels
 from tfp_uq.data.marks import MARK
-from tfp_uq.data.names import class_order, same_form, unify
 from tfp_uq.data.sheets import columns
-from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import NO_FINDING, SEPARATOR, class_order, same_form, unify
+from tfp_uq.tasks.classes.reading import LabelReader
+from tfp_uq.tasks.findings.coding import UNSURE, Marks
+from tfp_uq.tasks.task import Task
 
 _SEPARATORS = re.compile(r"[|;\uff1b]")
 _NOTHING_FOUND = re.compile(r"no[ _-]?(findings?|disease|abnormalit(y|ies))|normal|healthy|none")
 _INDICATORS = {"1": 1, "true": 1, "yes": 1, "x": 1, "0": 0, "false": 0, "no": 0, "-1": -1, "uncertain": -1, "": -1}
 
 
-@dataclasses.dataclass
-class Findings:
-    """Gives each row a text such as `A|?B` (A is present, B unknown, the rest absent), and then codes those texts.
+class FindingsReader(LabelReader):
+    """A row's text is such as `A|?B`: A is present, B unknown, and the rest absent."""
 
-    Attributes:
-        known: A trained model's labels, if the cases are for one.
-        healthy: Names that mean no finding, besides those that say so themselves.
-        headings: The labels in their columns' order, once such columns were read.
-    """
+    reads_folders = False  # a folder's name seldom lists every finding
 
-    known: Sequence[str] | None = None
-    healthy: Sequence[str] = ()
-    headings: Sequence[str] | None = None
-    notes: list[str] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
-    _healthy_seen: set[str] = dataclasses.field(default_factory=set)
+    def __init__(self, task: Task, healthy: Any = None) -> None:
+        super().__init__(task, healthy)
+        self.headings: Sequence[str] | None = None  # the labels in their columns' order, once such columns were read
+        self._healthy_seen: set[str] = set()
 
-    @classmethod
-    def if_wanted(cls, multi_label: bool, known: Sequence[str] | None, healthy: Any = None) -> Findings | None:
-        names = healthy if isinstance(healthy, list | tuple | set) else [] if healthy is None else [healthy]
-        return cls(known, list(map(str, names))) if multi_label or isinstance(known, LabelNames) else None
+    def for_matrix(self, matrix: np.ndarray) -> LabelReader:
+        return self
 
     def likely_columns(self, sheet: pd.DataFrame, source: str, *, optional: bool = False) -> list[str]:
         known = set(map(same_form, self.known or ()))
@@ -97,18 +89,14 @@ class Findings:
         cells = pd.DataFrame(matrix, columns=list(headings)).astype(int).astype(str)
         return self._of_indicators(cells, "The labels")
 
-    def coded(self, texts: Iterable[str], origin: str, *, lenient: bool = False) -> tuple[LabelNames, np.ndarray]:
-        """The labels' names, and `[case, label]`. With `lenient`, findings that the model lacks are left out."""
+    def coded(self, texts: Iterable[str], origin: str, *, lenient: bool = False) -> tuple[Task, np.ndarray]:
         which, distinct = pd.factorize(pd.Series(list(texts), dtype=object))
         rows = [[part for part in _parts(text) if not self._means_nothing(part)] for text in distinct]
         spellings, merged = unify((part.lstrip(UNSURE).strip() for row in rows for part in row), "Labels")
-        names = LabelNames(self.known or self.headings or class_order(spellings))
+        names = tuple(self.known or self.headings or class_order(spellings))
         place = {same_form(name): at for at, name in enumerate(names)}
         if strangers := sorted({name for name in spellings if same_form(name) not in place}):
-            message = f"has labels that the model does not: {listing(strangers)}. It knows {listing(names, 20)}."
-            if not lenient:
-                raise InputError(f"{origin} {message}{did_you_mean(strangers[0], names)}")
-            self.warnings.append(f"{origin} {message} The others were left out.")
+            self._refuse(strangers, "labels", origin, lenient)
         self._check(names, origin)
         labels = np.zeros((len(distinct), len(names)), int)
         for at, row in enumerate(rows):
@@ -120,7 +108,7 @@ class Findings:
         labels[distinct == ""] = -1
         self.warnings += merged
         self._describe(names, labels[which])
-        return names, labels[which]
+        return self.task.named(names), labels[which]
 
     def _of_indicators(self, sheet: pd.DataFrame, source: object) -> list[str]:
         marks = sheet.apply(lambda cells: columns.forms_of(cells).map(_INDICATORS))
@@ -140,7 +128,7 @@ class Findings:
             self.warnings.append(f"{both:,} rows mark both {nothing[0]!r} and a finding. The findings were kept.")
         marks = marks.mask((sheet[self.headings] == "").mul(is_clear, axis=0), 0)
         self._check(self.headings, str(source), fewest=0)
-        return list(SeveralLabels(tuple(self.headings)).texts(marks.to_numpy(int)))
+        return list(Marks(tuple(self.headings)).texts(marks.to_numpy(int)))
 
     def _means_nothing(self, name: str) -> bool:
         form = same_form(name)
@@ -167,7 +155,7 @@ class Findings:
         ):
             raise InputError(f"The healthy class '{unseen[0]}' is not among the labels: {listing(names, 20)}.")
 
-    def _describe(self, names: LabelNames, labels: np.ndarray) -> None:
+    def _describe(self, names: Sequence[str], labels: np.ndarray) -> None:
         self.notes.append(f"An image can have several labels. {(labels == 0).all(axis=1).sum():,} have no finding.")
         unknown = (labels < 0).sum(axis=0)
         if unknown.any():

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from natsort import natsorted, ns
 
-from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.errors import InputError, Notice, did_you_mean, listing
 
 _PARTS = {
     "train": ("train", "training"),
@@ -21,13 +21,14 @@ _PARTS = {
 PARTS = tuple(_PARTS)
 _PART_OF = {spelling: part for part, spellings in _PARTS.items() for spelling in spellings}
 
+SEPARATOR, NO_FINDING = "|", "No Finding"  # in a cell that lists classes
+
 # MedMNIST's sets of two classes, in the order of their numbers, and the names in any other file with its keys.
 MEDMNIST = {"breastmnist": ("malignant", "normal or benign"), "pneumoniamnist": ("normal", "pneumonia")}
 UNNAMED = ("class 0", "class 1")
 
 _HEALTHY = re.compile(r"(no|not)([ _-]\D*)?|non\D*|normal|healthy|benign|neg(ative)?|control|false|absent")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d{1,2})")
-_MERGED = "that differ only in case or spacing were merged"
 
 
 def part_named(name: str) -> str | None:
@@ -66,14 +67,8 @@ def unify(names: Iterable[str], what: str) -> tuple[list[str], list[str]]:
         spellings[same_form(name)].append(name)
     usual = {name: group[0] for group in spellings.values() for name in group}
     merged = [" = ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    warning = f"{what} {_MERGED}: {listing(merged)}."
-    return [usual[name] for name in names], [warning] if merged else []
-
-
-def without_names(warning: str) -> str:
-    """For a report that is shared. `unify`'s is the only warning about data that lists identifiers."""
-    before, merged, _ = warning.partition(_MERGED)
-    return f"{before}{merged}." if merged else warning
+    said = f"{what} that differ only in case or spacing were merged"
+    return [usual[name] for name in names], [Notice(f"{said}: {listing(merged)}.", "merged", f"{said}.")] * bool(merged)
 
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from tfp_uq.data.unlabelled import Unlabelled
+from tfp_uq.data.given import Listed
 from tfp_uq.errors import InputError
 from tfp_uq.inference.graph import Graph
 from tfp_uq.io.progress import log
@@ -17,7 +17,7 @@ from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
 
 
-def predict_stopping_early(study: StudyContents, files: Unlabelled) -> tuple[Predictions | None, np.ndarray | bool]:
+def predict_stopping_early(study: StudyContents, files: Listed) -> tuple[Predictions | None, np.ndarray | bool]:
     """The predictions, and which cases stopped."""
     if study.draws <= FIRST_DRAWS or find_layers(study.model, MemberChoice) or not Graph(study.model).draws_maps:
         log.info("--stop-early would save nothing with this model, so all its draws are used.")

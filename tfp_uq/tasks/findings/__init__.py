@@ -5,17 +5,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tfp_uq import formulas
-from tfp_uq.data.codings import SeveralLabels
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
-from tfp_uq.tasks.classes import Classes, sensitive_point
+from tfp_uq.io.names import same_form
+from tfp_uq.tasks.classes import sensitive_point
+from tfp_uq.tasks.findings.coding import Marks
+from tfp_uq.tasks.findings.link import Sigmoids
 from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED, Risk
+from tfp_uq.tasks.roles import as_list
+from tfp_uq.tasks.task import Link, Task
 
 if TYPE_CHECKING:
     from tfp_uq.policy.goals import Goals
@@ -23,24 +27,46 @@ if TYPE_CHECKING:
 _SETTLED = 0.05  # the doubt that names a label where no threshold was certified
 
 
-class Labels(Classes):
-    link: ClassVar[str] = "sigmoid"
+class Findings(Task):
+    kind: ClassVar[str] = "findings"
+    link: ClassVar[Link] = Sigmoids()
     steps: ClassVar[tuple[str, ...]] = ("scaling", "rule_out")
+    parts: ClassVar[Mapping[str, str]] = {
+        "labels": "tfp_uq.tasks.findings.reading:FindingsReader",
+        "table": "tfp_uq.tasks.findings.table:FindingsTable",
+        "metrics": "tfp_uq.tasks.findings.metrics:FindingsMetrics",
+        "report": "tfp_uq.tasks.findings.report:FindingsReporter",
+    }
 
     @property
-    def coding(self) -> SeveralLabels:
-        return SeveralLabels(self.names)
+    def coding(self) -> Marks:
+        return Marks(self.names)
 
-    def check_one_class(self, what: str) -> None:
-        raise InputError(f"{what} needs one class for each image, and here an image can have several labels.")
-
-    def check_goals(self, goals: Goals) -> None:
+    def under(self, goals: Goals | None = None) -> Task:
+        if goals is None:
+            return self
+        if (goals.positive_class, goals.grades, goals.tolerance, goals.refer_from) != (None,) * 4:
+            raise InputError("--positive-class and --grades are for one class for each image, not --multi-label.")
+        if taken := [name for name in as_list(goals.healthy_class) if same_form(name) in map(same_form, self.names)]:
+            raise InputError(
+                f"'{taken[0]}' was read as a finding. To have it mean none, name it as the healthy class when the data "
+                "is loaded."
+            )
         if goals.score not in (None, "decision", "weighted_doubt") or goals.normalised is not None:
             raise InputError(
                 "With several labels, a case is referred for its least settled one. Leave out --score and --normalised."
             )
         if not goals.per_class_sets or goals.coverage != type(goals).coverage:
             raise InputError("With several labels, --rule-out takes the place of --coverage and --no-per-class-sets.")
+        return self
+
+    def describe(self, goals: Goals | None) -> str:
+        names = listing((f"'{name}'" for name in self.names), 30)
+        return f"Each of {names} is a finding, and a case can have several or none."
+
+    @property
+    def what_is_an_error(self) -> str:
+        return "A finding whose truth is unknown counts as neither right nor wrong."
 
     def risks(self) -> list[Risk]:
         def of_finding(at: int) -> Risk:
@@ -56,71 +82,9 @@ class Labels(Classes):
         error = Risk(MAX_ERROR, "the share of kept cases with any wrong finding", self.wrong)
         return [error, *map(of_finding, range(len(self.names)))]
 
-    def probabilities(self, logits: Array, xp: Any = np) -> Array:
-        return formulas.sigmoid(logits, xp)
-
-    def logits_of(self, probabilities: Array, xp: Any = np) -> Array:
-        return xp.log(xp.maximum(probabilities, 1e-12)) - xp.log(xp.maximum(1 - probabilities, 1e-7))
-
-    def are_probabilities(self, values: np.ndarray) -> np.ndarray:
-        return np.ones(values.shape[:-1], bool)
-
-    def evidence(self, logits: Array, xp: Any = np) -> Array:
-        return logits
-
-    def score(self, name: str, draws: Array, xp: Any = np) -> Array:
-        """The sum over labels, but for `top_probability`, which is that of the least sure label."""
-        if name == "top_probability":
-            return xp.max(0.5 - xp.abs(xp.mean(draws, axis=0) - 0.5), axis=-1)
-        is_a_variance = name in ("aleatoric", "epistemic")
-        return super().score(name, draws if is_a_variance else xp.concatenate([draws, 1 - draws], axis=-1), xp)
-
     def referral_scores(self, defined: Sequence[str]) -> Sequence[str]:
         """Only under this one does a kept case have every finding settled."""
         return ("decision",)
-
-    def covariance(self, draws: np.ndarray) -> np.ndarray:
-        return np.mean(draws * (1 - draws), axis=0)[:, :, None] * np.eye(draws.shape[-1])
-
-    def distribution(self, logits: np.ndarray, tfd: Any) -> Any:
-        return tfd.Independent(tfd.Bernoulli(logits=logits), 1)
-
-    def soft_nll(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
-        doubt = 1 / (len(labels) + 2)
-        targets = np.where(labels == 1, 1 - doubt, doubt)
-        logs = np.log(np.maximum([probabilities, 1 - probabilities], 1e-300))
-        return float(-np.sum((targets * logs[0] + (1 - targets) * logs[1])[labels >= 0]) / len(labels))
-
-    def likelihood(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
-        return (losses * (labels >= 0)).sum(axis=1), (self.probabilities(logits) - labels) * (labels >= 0)
-
-    def curvature(self, logits: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-        return self.covariance((self.probabilities(logits) * (1 if labels is None else labels >= 0))[None])
-
-    def loss(self, labels: Array, logits: Array, ops: Any) -> Array:
-        return ops.sum(self._each_loss(labels, logits, ops), axis=-1)
-
-    def balanced_loss(self, training_labels: np.ndarray, ops: Any) -> Callable[[Array, Array], Array]:
-        present, absent = (np.maximum((training_labels == mark).sum(axis=0), 1) for mark in (1, 0))
-        if_present, if_absent = (((present + absent) / (2 * count)).astype(np.float32) for count in (present, absent))
-
-        def loss(labels: Array, logits: Array) -> Array:
-            losses = self._each_loss(labels, ops.cast(logits, "float32") + np.log(if_present / if_absent), ops)
-            return ops.sum(ops.where(ops.equal(labels, 1), if_present, if_absent) * losses, axis=-1)
-
-        return loss
-
-    def intercepts(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each label's own, as that of two classes. One with a single outcome gets its log odds."""
-        pair = Classes(("absent", "present"), self.roles)
-
-        def of(own: np.ndarray) -> float:
-            if 0 in own and 1 in own:
-                return np.diff(pair.intercepts(features[own >= 0], own[own >= 0]))[0]
-            return np.log(((own == 1).sum() + 0.5) / ((own == 0).sum() + 0.5))
-
-        return np.array([of(own) for own in labels.T])
 
     def decide(self, probabilities: Array, operating_point: Any = None, xp: Any = np) -> Array:
         points = xp.array(0.5 if operating_point is None else operating_point, dtype=probabilities.dtype)
@@ -168,27 +132,12 @@ class Labels(Classes):
             "epistemic": spread if draws.shape[0] > 1 else spread * np.nan,
         }
 
-    def decision_texts(self, decided: np.ndarray) -> np.ndarray:
-        return self.coding.joined(decided)
-
-    def indices(self, decided: Array, xp: Any = np) -> Array:
-        """Each label's own index where it was found, and otherwise that past the last."""
-        return xp.where(decided > 0, np.arange(len(self.names), dtype=np.int32), len(self.names))
-
     def explained(self, probabilities: np.ndarray, decided: np.ndarray) -> np.ndarray:
         """The likeliest of the findings that were made or, with none, of all."""
         return np.argmax(probabilities + (decided == 1), axis=-1)
 
-    def is_exact(self, decided: Array, labels: Array, xp: Any = np) -> Array:
-        return xp.all(xp.logical_or(xp.equal(decided, labels), labels < 0), axis=-1)
-
     def wrong(self, decided: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return ~self.is_exact(decided, labels)
-
-    def claims(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each known label's probability."""
-        known = labels >= 0
-        return np.nonzero(known)[0], probabilities[known], labels[known] == 1
+        return ~self.coding.is_exact(decided, labels)
 
     @property
     def knows_disease(self) -> bool:
@@ -224,11 +173,6 @@ class Labels(Classes):
     def _doubts(probabilities: Array, decided: Array, weights: Sequence[float] | None, xp: Any) -> Array:
         of_a_miss = xp.array(1 + np.asarray(weights or 0.0), dtype=probabilities.dtype)
         return xp.where(decided > 0, 1 - probabilities, of_a_miss * probabilities)
-
-    @staticmethod
-    def _each_loss(labels: Array, logits: Array, ops: Any) -> Array:
-        labels = ops.cast(labels, logits.dtype)
-        return ops.where(labels < 0, 0.0, ops.softplus(logits) - labels * logits)
 
 
 def best_f1_point(probabilities: np.ndarray) -> float:

@@ -1,0 +1,3 @@
+from .metrics import PosteriorTrace as PosteriorTrace
+from .metrics import UncertaintyMetrics as UncertaintyMetrics
+from .report import UncertaintyReport as UncertaintyReport

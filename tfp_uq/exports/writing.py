@@ -1,0 +1,120 @@
+"""Writing either kind of export, with its model card."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import tempfile
+from pathlib import Path
+from typing import cast
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_uq import evaluation
+from tfp_uq.errors import InputError
+from tfp_uq.exports.answering import Served
+from tfp_uq.exports.checking import check_export
+from tfp_uq.exports.savedmodel import build_archive, remove_xla, signatures_of
+from tfp_uq.inference.prediction import predictor_of
+from tfp_uq.inputs.feeding import input_shape_of
+from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.policy import Policy
+from tfp_uq.policy.wording import describe
+from tfp_uq.study.contents import StudyContents
+from tfp_uq.study.describing import versions
+
+
+def write_saved_model(served: Served, study: StudyContents | None, out: Path) -> tuple[Path, float]:
+    """Returns the new version's folder, and the largest difference in probability from `predict`."""
+    out.mkdir(parents=True, exist_ok=True)
+    # A server watching `out` ignores folders that are not numbers.
+    with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+        stage = Path(scratch, "version")
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                build_archive(served).write_out(str(stage))
+            remove_xla(stage)
+            _write_extras(stage / "assets.extra", served, study)
+        except tf.errors.OpError as error:
+            raise OSError(f"{out}: the export could not be written ({error.message}).") from error
+        difference = check_export(stage, served)
+        return _add_version(stage, out), difference
+
+
+def _add_version(stage: Path, out: Path) -> Path:
+    """Renaming a folder fails rather than replace a file, so a number that was just taken is passed over."""
+    while True:
+        version = out / str(max((int(path.name) for path in out.iterdir() if path.name.isdecimal()), default=0) + 1)
+        try:
+            return stage.rename(version)
+        except OSError:
+            if not version.exists():
+                raise
+
+
+def served_model(
+    model: keras.Model, policy: Policy | None, preprocessing: Preprocessing | None, draws: int, seed: int
+) -> Served:
+    predictor, shape = predictor_of(model, draws, seed), input_shape_of(model)
+    preprocessing = preprocessing or cast(Preprocessing | None, predictor.preprocessing) or Preprocessing()
+    if shape is not None and (len(shape) != 3 or shape[-1] not in (1, 3)):
+        raise InputError(f"Only a model of grey or colour images can be exported; this one takes {shape}.")
+    if shape is not None and None not in shape:
+        preprocessing = dataclasses.replace(preprocessing, size=shape[:2])
+    if preprocessing.size is None:
+        raise InputError("This model does not state its input size. Pass `preprocessing=data.Preprocessing(size)`.")
+    classes = max(
+        model(np.zeros((1, *preprocessing.size, 1 if shape and shape[-1] == 1 else 3), np.float32)).shape[-1], 2
+    )
+    policy = policy or Policy.of(predictor.task.named(range(classes)))
+    if policy.context is not None:
+        raise InputError(
+            "A policy with slide context needs a whole slide, so it cannot be served. Export the plain one."
+        )
+    if policy.unfamiliar_above is not None and predictor.familiarity is None:
+        raise InputError("This policy refers unfamiliar images, which needs its study. Export the study.")
+    return Served(dataclasses.replace(predictor, preprocessing=preprocessing, task=policy.task), policy)
+
+
+def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> None:
+    from tensorflow_serving.apis import prediction_log_pb2
+
+    folder.mkdir()
+    (folder / "class_names.json").write_text(json.dumps(served.policy.class_names), encoding="utf-8")
+    (folder / "MODEL_CARD.md").write_text(model_card(served, study, signatures=True), encoding="utf-8")
+    with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
+        for request, signature, _ in signatures_of(served):
+            record = prediction_log_pb2.PredictionLog()
+            record.predict_log.request.model_spec.signature_name = signature
+            record.predict_log.request.inputs[request.spec.name].CopyFrom(tf.make_tensor_proto(request.sample))
+            writer.write(record.SerializeToString())
+
+
+def model_card(served: Served, study: StudyContents | None, *, signatures: bool) -> str:
+    facts = {"Classes": json.dumps(served.policy.class_names, ensure_ascii=False)}
+    if study is None:
+        facts |= {"Preprocessing": f"Images are {served.preprocessing}.", "Versions": versions()}
+    else:
+        test = study.policy.apply(study.predictions("test"))
+        scores = evaluation.metrics(test)
+        results = ", ".join(f"{name} {scores[name]:.3f}" for name in ("accuracy", "auc", "ece", "kept", "kept_error"))
+        facts |= {**study.record.account.facts, f"On {len(test):,} test cases": results.replace("nan", "undefined")}
+        if study.one_member and study.record.folds > 1:
+            facts["Members"] = f"One of {study.record.folds} is served. The test figures are those of all together."
+    inputs, policy = served.preprocessing.serving.describe(signatures), served.policy
+    if policy.units or policy.groups:
+        whole = " and ".join(f"`{name}`" for *_, name in signatures_of(served)) if signatures else "`tfp-uq predict`"
+        takes = ("one unit's images" if policy.units else "images") + " and a `group` for each case" * bool(
+            policy.groups
+        )
+        inputs += f" Asked so, it refers every image. The rule is applied by {whole}, to {takes}."
+    width = max(map(len, facts := facts | describe(served.policy)))
+    # Indented as code, so that no class name is read as Markdown or HTML.
+    lines = [f"    {topic:<{width}}  {' '.join(text.split())}" for topic, text in facts.items()]
+    limits = (
+        "For research only. This is not a medical device, and its figures hold only for patients and images like "
+        "those it was trained and calibrated on. A case with `refer` true needs a person."
+    )
+    return "\n".join(["# Model card", "", limits, "", inputs, "", *lines, ""])

@@ -1,0 +1,135 @@
+"""What the rest of the package asks of an input."""
+
+from __future__ import annotations
+
+import abc
+import hashlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from tfp_uq.errors import InputError, Unreadable, listing
+from tfp_uq.formulas import Array
+from tfp_uq.inputs import INPUTS
+
+if TYPE_CHECKING:
+    from tfp_uq.inputs.serving import Serving
+
+
+class Inspection(NamedTuple):
+    """What one look at a case found. `digest` tells its copies, and `own` is for its kind of input alone."""
+
+    digest: str
+    size: tuple[int, ...]
+    depth: str
+    patient: str = ""
+    own: Any = None
+
+
+class Input(abc.ABC):
+    """The rule from a file to what a model takes: a frozen dataclass of plain values, which a study stores.
+
+    A new input gives `kind` and the abstract methods. The rest has defaults, for any array of finite numbers.
+    """
+
+    kind: ClassVar[str]
+    has_pictures: ClassVar[bool] = False
+    serving_class: ClassVar[str] = "tfp_uq.inputs.serving:Serving"
+
+    @classmethod
+    @abc.abstractmethod
+    def is_file(cls, path: Path) -> bool: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def is_array(cls, cases: np.ndarray) -> bool: ...
+
+    @abc.abstractmethod
+    def decode(self, source: str | np.ndarray, name: str) -> Any:
+        """One case, from a file or a row of an array. Raises `Unreadable`."""
+
+    @abc.abstractmethod
+    def prepare(self, decoded: Any, *, gated: bool = True) -> np.ndarray:
+        """Float32, of `shape`. Only cases that the rule was made for may skip its checks."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abc.abstractmethod
+    def settled(self, found: Sequence[Inspection]) -> Self:
+        """With whatever was left open, such as its shape, taken from the data."""
+
+    @classmethod
+    def from_options(cls, **options: Any) -> Self:
+        """From those of `load`'s options that were given."""
+        if options:
+            raise InputError(f"{listing('--' + name for name in options)} does not apply to a {cls.kind}.")
+        return cls()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those with which `load` reads new cases as this rule does."""
+        return {}
+
+    def inspect(self, decoded: Any) -> Inspection:
+        return Inspection(digest(decoded), decoded.shape, str(decoded.dtype))
+
+    def picture(self, decoded: Any) -> np.ndarray:
+        """`[height, width, channel]`, as the file has it."""
+        raise Unreadable(self.kind, "has no picture")
+
+    def fitted(self, training: Sequence[Inspection]) -> Self:
+        return self
+
+    def knowing(self, sizes: Mapping[str, int]) -> Self:
+        """With the sizes of the training files, from an audit."""
+        return self
+
+    def changed(self, **options: Any) -> Self:
+        """For one run, under a command's options."""
+        self.from_options(**options)
+        return self
+
+    def near_copies(self, found: Sequence[Inspection], decoded: Callable[[int], Any]) -> np.ndarray:
+        """`[pair, 2]`: the cases that are one, but for how they were saved."""
+        return np.zeros((0, 2), int)
+
+    def as_they_are(self, cases: np.ndarray, *, gated: bool) -> bool:
+        """Whether an array's rows need no preparing."""
+        return False
+
+    def check(self, batch: np.ndarray) -> None:
+        """Refuse a prepared batch that a trained model would misread."""
+        if not np.isfinite(batch).all() or batch.shape[1:] != self.shape:
+            raise InputError(f"Each case must be finite numbers shaped {self.shape}. Received: {batch.shape[1:]}")
+
+    def statistics(self, batch: Array, xp: Any = np) -> Array:
+        """`[case, statistic]`, by which a case is familiar whatever the network makes of it."""
+        within = tuple(range(1, len(batch.shape)))
+        return xp.stack([xp.mean(batch, axis=within), xp.log(xp.std(batch, axis=within) + 1e-6)], axis=-1)
+
+    def changes(self, batch: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """What a report tries: the batch after each change that leaves its labels true, and inputs with no content."""
+        return {"None": batch}, {"All zero": np.zeros_like(batch[:1])}
+
+    def default_model(self, examples: int) -> tuple[str, str]:
+        """The model to train when none is named, and why."""
+        return "linear", "it suits any array of numbers"
+
+    @property
+    def serving(self) -> Serving:
+        return pkgutil.resolve_name(self.serving_class)(self)
+
+
+def input_kinds() -> list[type[Input]]:
+    return [pkgutil.resolve_name(name) for name in INPUTS.values()]
+
+
+def digest(values: np.ndarray) -> str:
+    hashed = hashlib.sha256(str(values.shape).encode())
+    hashed.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    return hashed.hexdigest()[:16]
