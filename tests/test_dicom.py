@@ -169,3 +169,39 @@ def test_a_colour_jpeg_is_converted_once_and_a_damaged_one_refused(write):
 def test_colours_that_are_not_understood_are_refused(write):
     with pytest.raises(uq.InputError, match="photometric interpretation"):
         read_image(write(PICTURE, 8, "RGB", PhotometricInterpretation="HSV"))
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian, uid.JPEGLosslessSV1])
+@pytest.mark.parametrize(("bits", "high", "sign"), [(12, 15, "u"), (12, 15, "i"), (10, 12, "u"), (10, 12, "i")])
+def test_the_stored_bits_end_at_the_high_bit(syntax, bits, high, sign, write):
+    values = RAMP * 2 ** (bits - 8) + 1 - (sign == "i") * 2 ** (bits - 1)
+    words = np.full(RAMP.shape, 0b1010_0000_0000_0101)  # old files keep overlays in the bits that are left over
+    for bit in range(bits):
+        place = high + 1 - bits + bit
+        words = words & ~(1 << place) | (values >> bit & 1) << place
+    frame = lossless(words.astype("u2"), 16, 1) if syntax.is_compressed else None
+    path = write(words.astype(f"{sign}2"), 16, syntax=syntax, frame=frame, BitsStored=bits, HighBit=high)
+    np.testing.assert_array_equal(decode(path).values[..., 0], values)
+    assert_grey(path, (values - values.min() + 1) * 255 / (2**bits - 1))
+
+
+def test_a_high_bit_that_leaves_the_pixels_in_doubt_is_refused(write):
+    low_already = {"syntax": uid.JPEGLosslessSV1, "frame": lossless(TWELVE_BITS, 12, 1)}
+    for tags in ({"HighBit": 7}, {"HighBit": 16}, {"HighBit": 15, **low_already}):
+        with pytest.raises(uq.InputError, match="HighBit"):
+            read_image(write(TWELVE_BITS, 12, **tags))
+    assert_grey(write(BYTES, 8, HighBit=8), RAMP)  # every bit is stored, so there is one way to read it
+
+
+def test_files_of_one_patient_share_a_hash(write):
+    def patient(values=BYTES, interpretation="MONOCHROME2", **tags):
+        return decode(write(values, 8, interpretation, **tags)).patient
+
+    # printf '%s' 'Graz\K-17' | sha256sum
+    assert patient(PatientID="K-17", IssuerOfPatientID="Graz") == "2a4838dbf19f1d70"
+    assert patient(PatientID="K-17") == patient(PICTURE, "RGB", PatientID=" K-17 ", IssuerOfPatientID="")
+    others = [("", "K-17"), ("K", "-17"), ("Graz", "K-17"), ("", "ANON1"), ("", "anon0"), ("", "10"), ("", "007")]
+    assert len({patient(IssuerOfPatientID=issuer, PatientID=name) for issuer, name in others} - {""}) == len(others)
+    for name in (None, " ", "0", "000000", "Anonymous", "ANONYMIZED", "unknown", "N/A", "XXXX", "Patient ID", "---"):
+        assert patient(PatientID=name, IssuerOfPatientID="Graz") == "", name
+    assert patient() == ""

@@ -1,14 +1,18 @@
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import shutil
 import struct
+import subprocess
 import zlib
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import tifffile
 from hypothesis import given, strategies
 from hypothesis.extra.numpy import arrays
@@ -17,18 +21,17 @@ from PIL import Image
 from scipy import ndimage
 
 import tfp_uq as uq
-from tests.helpers import ROOT, changed, lesions, python, read_csv, save
-from tfp_uq.errors import Unreadable
+from tests.helpers import ROOT, changed, lesions, read_csv, save
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.io.storage import write_json
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
 from tfp_uq.policy.steps.units import Units
+from tfp_uq.slides.maps import TUMOUR, write_regions
 from tfp_uq.slides.opening import open_slide
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.regions import polygons
 from tfp_uq.slides.tiling import Grid, TileShape
-from tfp_uq.slides.tissue import find_tissue
+from tfp_uq.slides.tissue import find_tissue, thumbnail_of
 from tfp_uq.tasks import Roles
 
 STUDY = ROOT / "tests" / "fixtures" / "study-v2"
@@ -39,7 +42,23 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
 
 @pytest.fixture(autouse=True)
 def small_overlays(monkeypatch):
-    monkeypatch.setattr("tfp_uq.slides.overlay._SIDE", 360)
+    monkeypatch.setattr("tfp_uq.slides.maps._SIDE", 360)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_predictor():
+    """Loading and tracing the model would take most of each command's time."""
+    fixture, own = uq.Study.load(STUDY), uq.Study.predictor
+    predictor = fixture.predictor
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            uq.Study,
+            "predictor",
+            property(
+                lambda study: predictor if study.record.identity == fixture.record.identity else own.__get__(study)
+            ),
+        )
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -199,59 +218,6 @@ def test_a_real_scan_is_read_as_openslide_reads_it(shared):
         np.testing.assert_array_equal(grid.read(range(18, 19), range(10, 11), (50, 25)), expected)
 
 
-FORMS = {
-    "raw.tif": lambda path: tifffile.imwrite(path, PIXELS),
-    "strips.tif": lambda path: tifffile.imwrite(path, PIXELS, compression="lzw", predictor=True, rowsperstrip=8),
-    "tiles.tif": lambda path: tifffile.imwrite(path, PIXELS, tile=(32, 16), bigtiff=True),
-    "planes.tif": lambda path: tifffile.imwrite(path, PIXELS.transpose(2, 0, 1), photometric="rgb", planarconfig=2),
-    "jpeg.tif": lambda path: tifffile.imwrite(path, PIXELS, compression="jpeg", tile=(32, 32)),
-    "deep.tif": lambda path: tifffile.imwrite(path, PIXELS.astype(np.uint16) * 257),
-    "grey.tif": lambda path: tifffile.imwrite(path, PIXELS[..., 0]),
-    "palette.tif": lambda path: Image.fromarray(PIXELS).quantize().save(path),
-    "turned.tif": lambda path: Image.fromarray(PIXELS).save(path, tiffinfo={274: 6}, compression="tiff_lzw"),
-    "turned.jpg": lambda path: save(
-        path, PIXELS, exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0"
-    ),
-}
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_any_part_of_a_plain_image_reads_as_it_does_whole_and_beyond_its_edge_is_white(name, tmp_path):
-    FORMS[name](tmp_path / name)
-    whole = np.pad(uq.data.read_image(tmp_path / name), ((10, 50), (10, 50), (0, 0)), constant_values=255)
-    with opened(tmp_path / name) as image:
-        assert image.mpp is None and image.levels[0][:2] == ((70, 90) if "turned" in name else (90, 70))
-        for left, top in ((-10, -3), (13, 17), (60, 55)):
-            expected = whole[top + 10 : top + 50, left + 10 : left + 55]
-            np.testing.assert_allclose(image.read(0, left, top, 45, 40), expected, atol=0.01)
-
-
-@pytest.mark.parametrize("name", ["a.png", "a.tif"])
-def test_what_is_transparent_reads_as_glass(name, tmp_path):
-    save(tmp_path / name, np.dstack([PIXELS, np.where(np.indices((70, 90))[1] < 40, 0, 255).astype(np.uint8)]))
-    with opened(tmp_path / name) as image:
-        pixels = image.read(0, 0, 0, 90, 70)
-    assert (pixels[:, :40] == 255).all() and (pixels[:, 40:] == PIXELS[:, 40:]).all()
-
-
-@pytest.mark.parametrize(
-    ("options", "mpp"),
-    [
-        *(({"resolution": (dots, dots)}, None) for dots in (72, 96, 300, 1200)),
-        ({"resolution": (50_800, 25_400)}, (0.5, 1)),
-        ({"imagej": True, "resolution": (4, 4), "metadata": {"unit": "micron"}}, (0.25, 0.25)),
-        (
-            {"ome": True, "metadata": {"PhysicalSizeX": 0.5, "PhysicalSizeY": 250, "PhysicalSizeYUnit": "nm"}},
-            (0.5, 0.25),
-        ),
-    ],
-)
-def test_a_scale_is_read_from_the_file_but_a_printers_is_none(options, mpp, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", PIXELS, tile=None if "imagej" in options else (16, 16), **options)
-    with opened(tmp_path / "a.tif") as image:
-        assert image.mpp == (mpp and pytest.approx(mpp))
-
-
 @pytest.mark.parametrize(
     ("mpp", "level", "side"), [(0.4, 0, 40), (1.9, 0, 190), (1.98, 1, 50), (3, 1, 75), (8.1, 2, 50)]
 )
@@ -274,18 +240,119 @@ def test_fat_and_pale_tissue_are_tissue_and_glass_and_filler_are_not(glass):
     expected = np.zeros((12, 20), bool)
     expected[1:6, 1:6] = expected[1:6, 8:13] = True
     np.testing.assert_array_equal(find_tissue(pixels.round().astype(np.uint8), (12, 20), 100**2), expected)
-    assert find_tissue(np.full((20, 20, 3), (238, 215, 230), np.uint8), (2, 2), 100**2).all()
+
+
+@pytest.mark.parametrize("filler", [None, 0, 128, 255])
+@pytest.mark.parametrize(
+    "glass", [(255, 255, 255), (236, 222, 190), (208, 218, 241), (240, 215, 228), (170, 171, 169), (9, 9, 9)]
+)
+def test_no_shade_of_glass_is_tissue_and_nor_is_the_seam_where_the_scan_ends(glass, filler, tmp_path):
+    pixels = np.random.default_rng(0).normal(glass, 1.5, (250, 310, 3)) * np.linspace(1, 0.96, 310)[:, None]
+    if filler is not None:
+        pixels[:101, :171] = filler
+    expected = np.zeros((8, 10), bool)
+    for _ in ("blank", "with tissue"):
+        tifffile.imwrite(tmp_path / "a.tif", pixels.clip(0, 255).round().astype(np.uint8))
+        with opened(tmp_path / "a.tif") as image:
+            grid = Grid.over(image, (1, 1), TileShape(32, 32, 1))
+            np.testing.assert_array_equal(find_tissue(thumbnail_of(grid), grid.shape, 32**2), expected)
+        pixels[160:224, 192:256], expected[5:7, 6:8] = lesions(1, side=64)[0][0], True
+
+
+def test_tissue_that_fills_the_slide_is_not_taken_for_glass():
+    pale = np.random.default_rng(0).normal((238, 215, 230), 5, (40, 40, 3)).astype(np.uint8)
+    for pixels in (pale, np.full((40, 40, 3), (190, 110, 170), np.uint8), pale[..., [1, 1, 1]]):
+        assert find_tissue(pixels, (2, 2), 100**2).all()
 
 
 @given(arrays(bool, (7, 8), fill=strategies.nothing()))
-def test_regions_are_valid_polygons_that_cover_their_tiles_once(mask):
-    centres, times = np.argwhere(mask | True)[:, ::-1] + 0.5, np.zeros(mask.size, int)
-    regions = list(polygons(mask))
-    for outline, *holes in regions:
-        assert all(ring[0] == ring[-1] and len(set(ring)) == len(ring) - 1 >= 4 for ring in (outline, *holes))
-        assert all((covered([hole], centres) <= covered([outline], centres)).all() for hole in holes)
-        times += covered([outline, *holes], centres)
+def test_regions_are_valid_polygons_that_cover_their_tiles_once(tmp_path_factory, mask):
+    path = tmp_path_factory.getbasetemp() / "regions.geojson"
+    write_regions(path, {TUMOUR: mask}, (np.arange(9) * 3, np.arange(8) * 5))
+    centres, times = (np.argwhere(mask | True)[:, ::-1] + 0.5) * (3, 5), np.zeros(mask.size, int)
+    regions = json.loads(path.read_bytes())["features"]
+    for region in regions:
+        inside = covered(region["geometry"]["coordinates"], centres)
+        assert shapely.geometry.shape(region["geometry"]).is_valid
+        assert region["properties"]["measurements"]["Tiles"] == inside.sum()
+        times += inside
     assert (times == mask.ravel()).all() and len(regions) == ndimage.label(mask)[1]
+
+
+def test_each_scene_has_its_row_its_scale_and_its_answers(mosaic, slide, tmp_path):
+    pixels, tiles, places = mosaic
+    scenes = [
+        ("macro image", np.full((50, 70, 3), SECRET_COLOUR, np.uint8), 3),
+        (SECRET, enlarged(pixels, 2, 2), 1),
+        ("stack", np.stack([PIXELS] * 2), 2),
+        ("left", pixels[:, : 6 * SIDE], 2),
+        ("unmeasured", pixels[: 4 * SIDE], None),
+    ]
+    with tifffile.TiffWriter(tmp_path / "case.tif", ome=True) as file:
+        for name, values, mpp in scenes:
+            scale = {f"PhysicalSize{axis}": mpp for axis in "XY" if mpp}
+            file.write(values, photometric="rgb", metadata={"Name": name, **scale})
+    status, printed = slide(tmp_path / "case.tif")
+    rows = pd.read_csv(tmp_path / "out" / "slides.csv")
+    assert status == 3 and rows.slide.tolist() == [f"case-scene{number}" for number in rows.scene]
+    assert rows.status.tolist() == ["done", "unreadable", "done", "unreadable"] and rows.mpp_x[::2].tolist() == [1, 2]
+    assert "2 images" in rows.cause[1] and "--mpp" in rows.cause[3] and SECRET not in printed
+    alone = uq.Study.load(STUDY).decide(tiles).probabilities[:, 1]
+    for number, expected in ((1, alone), (3, alone[places[:, 1] < 6])):
+        table = pd.read_csv(tmp_path / "out" / f"case-scene{number}" / "tiles.csv")
+        np.testing.assert_allclose(table.p_1, expected, atol=1e-5)
+
+
+def assert_referred_whole(out, name, cause):
+    row, tiles = pd.read_csv(out / "slides.csv", index_col="slide").loc[name], pd.read_csv(out / name / "tiles.csv")
+    assert cause in row.cause and row.review_share == 1 and row.tumour_share == row.clear_share == 0
+    assert np.isnan(row.likely_tumour_share)
+    assert tiles.refer.all() and tiles.refer_reason.notna().all() and tiles.prediction_set.nunique() == 1
+    regions = json.loads((out / name / "regions.geojson").read_bytes())["features"]
+    assert {region["properties"]["classification"]["name"] for region in regions} == {"To review"}
+    picture = np.asarray(Image.open(out / name / "overlay.png")).astype(int)[60:330, 370:730]
+    red, green, blue = picture.reshape(9, 30, 12, 30, 3).mean(axis=(1, 3))[tiles.y // SIDE, tiles.x // SIDE].T
+    assert ((red > blue + 80) & (green > blue + 60)).all()
+
+
+def test_a_slide_that_must_not_be_relied_on_is_referred_in_every_output(mosaic, slide, tmp_path, monkeypatch):
+    pixels, out = mosaic[0], tmp_path / "out"
+    strange = pixels.copy()
+    strange[SIDE : 3 * SIDE, 2 * SIDE : 11 * SIDE] //= 3
+    files = [save(tmp_path / "usual.png", pixels), save(tmp_path / "strange.png", strange)]
+    files.append(save(tmp_path / "coarse.tif", pixels, dpi=(25_400 / 2.25,) * 2))
+    printed = slide(*files, "--mpp", 2)[1]
+    assert printed.count("All of it is to review") == 2
+    assert_referred_whole(out, "strange", "unlike the training images")
+    coarse = pd.read_csv(out / "slides.csv", index_col="slide").loc["coarse"]
+    assert "coarser" in coarse.cause and coarse.review_share == 1
+    decided = (out / "usual" / "tiles.csv").read_bytes()
+    assert not pd.read_csv(out / "usual" / "tiles.csv").refer.all()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tfp_uq.workflows.slide.drift_notice", lambda *_: "They have drifted.")
+        slide(*files, "--mpp", 2)
+    assert_referred_whole(out, "usual", "drifted")
+    slide(*files, "--mpp", 2)
+    assert (out / "usual" / "tiles.csv").read_bytes() == decided
+
+
+def test_results_of_an_earlier_release_are_redone_unless_they_were_edited(mosaic, slide, tmp_path):
+    file, folder = save(tmp_path / "a.png", mosaic[0]), tmp_path / "out" / "a"
+    slide(file, "--mpp", 2)
+    right, mark = (folder / "tiles.csv").read_bytes(), json.loads((folder / ".slide.json").read_bytes())
+    del mark["scene"], mark["method"], mark["outcome"]["has_drifted"]
+    mark["version"] = f"{mark['source']}-{file.stat().st_size}-{file.stat().st_mtime_ns}"
+    mark["settings"]["its_policy"] = "hashed otherwise"
+    (folder / "tiles.csv").write_text("as it was found then")
+    write_json(folder / ".slide.json", mark)
+    written = (folder / ".slide.json").stat().st_mtime
+
+    os.utime(folder / "tiles.csv", (written + 60,) * 2)
+    status, printed = slide(file, "--mpp", 2)
+    assert status == 1 and "tiles.csv, which changed" in printed and (tmp_path / "out" / "slides.csv").exists()
+    os.utime(folder / "tiles.csv", (written - 1,) * 2)
+    assert slide(file, "--mpp", 2)[0] == 0 and (folder / "tiles.csv").read_bytes() == right
 
 
 def test_damaged_blank_and_strange_slides_get_their_rows_and_namesakes_their_own_folders(mosaic, slide, tmp_path):
@@ -330,8 +397,8 @@ def test_damaged_blank_and_strange_slides_get_their_rows_and_namesakes_their_own
 
 def test_a_killed_run_resumes_within_a_slide_but_not_with_other_options(mosaic, slide, tmp_path, monkeypatch):
     files = [save(tmp_path / name, mosaic[0]) for name in ("first.png", "second.png")]
-    for name, value in {"predicting._SECONDS_BETWEEN_CHECKPOINTS": 0, "predicting._PIXELS_AT_ONCE": 1}.items():
-        monkeypatch.setattr(f"tfp_uq.slides.{name}", value)
+    for name, value in {"_SECONDS_BETWEEN_CHECKPOINTS": 0, "_PIXELS_AT_ONCE": 1}.items():
+        monkeypatch.setattr(f"tfp_uq.slides.classifying.{name}", value)
     monkeypatch.setattr("tfp_uq.slides.tiling._BLOCK_WIDTH", 5 * SIDE)
     real, counts = Predictor.predict_chunks, []
 
@@ -359,6 +426,23 @@ def test_a_killed_run_resumes_within_a_slide_but_not_with_other_options(mosaic, 
     assert left == {"first", "notes.txt", "slides.csv", "index.html"}
 
 
+@pytest.mark.skipif(not shutil.which("cp"), reason="the manual's job is for a POSIX shell")
+def test_the_manuals_gathering_job_takes_up_shards_that_were_stopped(mosaic, cli, tmp_path, monkeypatch):
+    files = [save(tmp_path / f"{name}.png", mosaic[0]) for name in "abc"]
+    command = ("slide", STUDY, *files, "--mpp", 2, "--study-mpp", 2, "--out")
+    assert cli(*command, tmp_path / "part1", "--shard", "1/3")[0] == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("tfp_uq.slides.classifying.write_regions", mock.Mock(side_effect=KeyboardInterrupt))
+        assert [cli(*command, tmp_path / f"part{at}", "--shard", f"{at}/3")[0] for at in (2, 3)] == [130, 130]
+    gather = re.search(r'--wrap "(.+) && \$SLIDE --out all"', (ROOT / "docs" / "scaling.md").read_text("utf-8"))[1]
+    (tmp_path / "all").mkdir()
+    subprocess.run(gather, shell=True, check=True, cwd=tmp_path)
+    monkeypatch.setattr(Predictor, "predict_chunks", mock.Mock(side_effect=AssertionError("predicted again")))
+    assert cli(*command, tmp_path / "all")[0] == 0
+    tables = [pd.read_csv(tmp_path / "all" / name / "tiles.csv").drop(columns="file") for name in "abc"]
+    assert len(tables[0]) == len(mosaic[1]) and all(table.equals(tables[0]) for table in tables)
+
+
 @pytest.mark.parametrize("name", ["slides.csv", "index.html", "a/overlay.png", "a"])
 def test_a_file_that_is_not_ours_is_never_replaced(name, slide, tmp_path):
     theirs = tmp_path / "out" / name
@@ -381,7 +465,3 @@ def test_an_unknown_scale_is_asked_for(slide, cli, tmp_path):
     assert "with --mpp" in slide(file)[1] and "positive" in slide(file, "--mpp", 0)[1]
     assert "with --study-mpp" in cli("slide", STUDY, file, "--out", tmp_path / "out", "--mpp", 1)[1]
     assert not (tmp_path / "out").exists()
-
-
-def test_slides_need_no_deep_learning_framework():
-    assert python("import sys, tfp_uq.slides.run; print({'keras', 'tensorflow'} & set(sys.modules))") == "set()"

@@ -29,23 +29,8 @@ def declare_commands(declare: Declare) -> None:
 
 
 def slide(given: Given) -> int:
-    from tfp_uq.report.folder import PAGE
-    from tfp_uq.slides.folder import SUMMARY
-    from tfp_uq.slides.opening import find_slides
-    from tfp_uq.slides.outcome import UNREADABLE
-    from tfp_uq.slides.plan import Plan
-    from tfp_uq.slides.run import classify_slides
+    from tfp_uq.workflows.slide import classify_slides
 
-    out, files = Path(given["out"]), find_slides(given["slides"])
-    plan = Plan.of(
-        opened_study(given, may_be_onnx=True), files, **take(given, ("mpp", "study_mpp", "all_tiles", "context"))
-    )
-    if plan.context:
-        print("Each tile is decided among its neighbours. --no-context decides it alone.")
-    tell = functools.partial(print, flush=True)
-    table = classify_slides(plan, files, out, tell=tell, **take(given, ("overwrite", "shard")))
-    if table is None:
-        print(f"This shard has none of the {len(files):,} slides, so nothing is written.")
-        return 0
-    print(f"Slides: {out / SUMMARY}\nWorklist: {out / PAGE}")
-    return SOME_UNREADABLE if (table.status == UNREADABLE).any() else 0
+    study, tell = opened_study(given, may_be_onnx=True), functools.partial(print, flush=True)
+    chosen = take(given, ("mpp", "study_mpp", "all_tiles", "context", "overwrite", "shard"))
+    return SOME_UNREADABLE if classify_slides(study, given["slides"], Path(given["out"]), tell=tell, **chosen) else 0

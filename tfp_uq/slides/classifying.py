@@ -1,10 +1,15 @@
-"""Classifying one slide, and writing its folder."""
+"""Classifying one slide: its tiles stream through the model, are decided, and are written to its folder."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import hashlib
+import itertools
+import logging
 import math
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +17,22 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.decisions import SEPARATOR
+from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
+from tfp_uq.inputs.image.raster import Raster
+from tfp_uq.io.progress import bar, log
+from tfp_uq.io.storage import staged
 from tfp_uq.io.tables import write_table
 from tfp_uq.policy.steps.context import TooSparse
-from tfp_uq.predictions import Predictions, sample_rows
+from tfp_uq.predictions import Predictions, concatenated, sample_rows
 from tfp_uq.report.worklist import most_urgent
-from tfp_uq.slides.folder import OVERLAY, REGIONS, TILES, SlideFolder
-from tfp_uq.slides.outcome import DONE, NO_TISSUE, Outcome
-from tfp_uq.slides.overlay import write_overlay
+from tfp_uq.slides.folder import DONE, NO_TISSUE, OVERLAY, REGIONS, TILES, Outcome, SlideFolder
+from tfp_uq.slides.maps import CLEAR, TO_REVIEW, TUMOUR, write_overlay, write_regions
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.predicting import predict_tiles
-from tfp_uq.slides.regions import write_regions
 from tfp_uq.slides.tiling import Grid
 from tfp_uq.slides.tissue import find_tissue, thumbnail_of
-from tfp_uq.slides.verdicts import CLEAR, TO_REVIEW, TUMOUR, is_called_diseased, verdict_masks
 
+_SECONDS_BETWEEN_CHECKPOINTS = 5.0
+_PIXELS_AT_ONCE = 512 * 50 * 50
 _DECIDED_AT_ONCE = 20_000
 _TESTED_FOR_DRIFT = 200
 _NOTABLY_COARSER = 1.1
@@ -34,48 +41,109 @@ _NOTABLY_COARSER = 1.1
 def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool = False) -> Outcome:
     """Checkpoints go under `work`. If the slide cannot be read, this raises `Unreadable` and writes nothing."""
     task, name = plan.study.policy.task, folder.path.name
-    with plan.grid_over(folder.file) as grid:
+    with plan.grid_over(folder.source) as grid:
         thumbnail = thumbnail_of(grid)
         tissue = find_tissue(thumbnail, grid.shape, math.prod(grid.microns))
         chosen = tissue | plan.all_tiles
         checkpoints = work / hashlib.sha256(folder.version.encode() + chosen.tobytes()).hexdigest()[:16]
-        raw = predict_tiles(plan.study, grid, chosen, plan.tile, checkpoints) if chosen.any() else None
-    places = grid.places(chosen)
-    order = np.lexsort(places.T[::-1])
-    places = places[order]
+        raw = _predicted(plan, grid, chosen, checkpoints) if chosen.any() else None
+    places, order = np.argwhere(chosen), np.lexsort(grid.places(chosen).T[::-1])
     raw = Predictions(np.zeros((1, 0, len(task.names))), task.names) if raw is None else raw[order]
     decided, warnings = _decided(plan, raw, places)
     tiles, doubts = _located(decided, grid, name, places), _doubts(plan, grid, decided)
-    if doubts or has_drifted:
+    cause = next(iter(doubts), "is one of a batch that has drifted" if has_drifted else "")
+    if cause:
         is_open = tiles.refer_reason.isin(["", "uncertain"])
         everything = SEPARATOR.join(task.names)
         tiles = tiles.assign(
             refer=True, refer_reason=tiles.refer_reason.mask(is_open, "drift"), prediction_set=everything
         )
-    masks = verdict_masks(tiles, places, grid.shape, task)
+    referred, diseased = np.zeros((2, *grid.shape), bool)
+    referred[chosen] = tiles.refer
+    diseased[chosen] = task.diseased(pd.Index(task.names).get_indexer(tiles.prediction))
+    masks = {TUMOUR: diseased & ~referred, CLEAR: chosen & ~diseased & ~referred, TO_REVIEW: referred}
 
     folder.mark()
     write_table(folder.path / TILES, tiles)
     write_regions(folder.path / REGIONS, masks, grid.edges())
     write_overlay(folder.path / OVERLAY, name, thumbnail, masks, grid)
-    figures = _geometry(grid, tissue) | {"tiles": len(tiles), "referred": int(masks[TO_REVIEW].sum())}
+    figures = _geometry(grid, tissue) | {"tiles": len(tiles), "referred": int(referred.sum())}
     if tiles.empty:
         outcome = Outcome(NO_TISSUE, "has no tissue that could be found; --all-tiles classifies all of it", figures)
     else:
         figures |= {
             "tumour_share": masks[TUMOUR].sum() / len(tiles),
             "clear_share": masks[CLEAR].sum() / len(tiles),
-            "review_share": masks[TO_REVIEW].sum() / len(tiles),
-            "likely_tumour_share": is_called_diseased(tiles, task).mean(),
+            "review_share": referred.sum() / len(tiles),
+            "likely_tumour_share": None if cause else diseased.sum() / len(tiles),
             "unfamiliar_share": tiles.unfamiliar.astype(float).mean(),
         }
         shown = ["x", "y", "prediction", *(f"p_{each}" for each in task.names), "refer", "refer_reason"]
         urgent = most_urgent(tiles[shown].assign(row=places[:, 0], column=places[:, 1]), task)
         some = raw[sample_rows(len(raw), _TESTED_FOR_DRIFT)]
         sample = {"logits": some.logits.astype(float).round(4), **some.scores}
-        outcome = Outcome(DONE, "", figures, [*doubts, *warnings], urgent.to_dict("list"), sample, has_drifted)
-    folder.mark(dataclasses.asdict(outcome))
+        warnings = [*doubts.values(), *warnings]
+        outcome = Outcome(DONE, cause, figures, warnings, urgent.to_dict("list"), sample, has_drifted)
+    folder.mark(outcome)
     return outcome
+
+
+def _predicted(plan: Plan, grid: Grid, chosen: np.ndarray, work: Path) -> Predictions:
+    """For the `chosen` tiles, in the order of `grid.places`. What the folder `work` holds is not predicted again."""
+    study, tile, parts = plan.study, plan.tile, []
+    for path in sorted(work.glob("*.npz")):
+        with np.load(path) as stored:
+            arrays = dict(stored)
+        parts.append(Predictions(arrays.pop("logits"), study.class_names, scores=arrays))
+    done, total = sum(map(len, parts)), int(chosen.sum())
+    if done:
+        log.info(f"Resuming after {done:,} of {total:,} tiles.")
+    chunks = _chunks(grid.tiles(chosen, (tile.width, tile.height), skip=done), study.preprocessing)
+    with contextlib.closing(chunks), bar("Predicting", total - done, "tile") as progress:
+        for first in chunks:
+            predictor = study.predictor
+            with _without_bars():
+                part = predictor.predict_chunks(itertools.chain([first], _until_a_checkpoint(chunks)), None)
+            with staged(work / f"{len(parts):06}.npz") as partial:
+                np.savez(partial, logits=part.logits, **part.scores)
+            parts.append(part)
+            progress.update(len(part))
+    return concatenated(parts)
+
+
+def _chunks(tiles: Iterator[np.ndarray], rule: Preprocessing) -> Generator[np.ndarray, None, None]:
+    """As the study reads files. Each is made on another thread while the model has the one before."""
+    length = int(np.clip(_PIXELS_AT_ONCE // np.prod(rule.size), 8, 1024))
+
+    def prepared(pixels: np.ndarray) -> np.ndarray:
+        is_ready = pixels.shape[:2] == rule.size and rule.intensity != "stretch"
+        return pixels if is_ready else preprocess(Raster.from_array(pixels), rule, gated=False)
+
+    def chunk() -> np.ndarray:
+        return np.array([prepared(pixels) for pixels in itertools.islice(tiles, length)], np.float32)
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(chunk)
+        while len(images := coming.result()):
+            coming = pool.submit(chunk)
+            yield images
+
+
+def _until_a_checkpoint(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    end = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+    while time.monotonic() < end and (chunk := next(chunks, None)) is not None:
+        yield chunk
+
+
+@contextlib.contextmanager
+def _without_bars() -> Iterator[None]:
+    """The predictor would start a bar of its own after every checkpoint."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def _decided(plan: Plan, raw: Predictions, places: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
@@ -123,16 +191,16 @@ def _geometry(grid: Grid, tissue: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _doubts(plan: Plan, grid: Grid, tiles: pd.DataFrame) -> list[str]:
-    """Why the rule must decide none of this slide's tiles."""
-    doubts, unfamiliar = [], tiles.unfamiliar.astype(float).mean()
+def _doubts(plan: Plan, grid: Grid, tiles: pd.DataFrame) -> dict[str, str]:
+    """Why the rule must decide none of this slide's tiles: each cause in short, and in full."""
+    doubts, unfamiliar = {}, tiles.unfamiliar.astype(float).mean()
     if max(grid.mpp) > plan.tile.mpp * _NOTABLY_COARSER:
-        doubts.append(
+        doubts["is coarser than the training images"] = (
             f"At {max(grid.mpp):.3g} microns per pixel it is coarser than the training images ({plan.tile.mpp:g}), "
             "so its tiles lack their detail, and all are referred."
         )
     if unfamiliar > 1 / 4:
-        doubts.append(
+        doubts["has too many tiles that are unlike the training images"] = (
             f"{'Most' if unfamiliar > 1 / 2 else 'Many'} of its tiles are unlike the training images, so all are "
             "referred. The likely causes are a wrong scale (check --mpp and the study's), another stain, scanner or "
             "tissue, or JPEG compression that the training images did not have."

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from tfp_uq.errors import InputError, InputWarning, Unreadable, listing
 from tfp_uq.policy import Policy
-from tfp_uq.slides.opening import open_slide
+from tfp_uq.slides.opening import Source, open_slide
+from tfp_uq.slides.slide import Scale
 from tfp_uq.slides.tiling import SAME_SCALE, Grid, TileShape
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Plan:
     def of(
         cls,
         study: Study,
-        files: Sequence[Path],
+        sources: Sequence[Source],
         *,
         mpp: float | None = None,
         study_mpp: float | None = None,
@@ -48,15 +49,15 @@ class Plan:
         study.policy.task.check_one_class("`slide`")
         _check_study(study)
         plan = cls(study, _tile_shape(study, study_mpp), mpp, all_tiles, context and study.record.context is not None)
-        _check_scales(files, mpp)
+        _check_scales(sources, mpp)
         return plan
 
     @contextlib.contextmanager
-    def grid_over(self, file: Path) -> Iterator[Grid]:
-        with contextlib.closing(open_slide(file, self.study.preprocessing.intensity)) as slide:
+    def grid_over(self, source: Source) -> Iterator[Grid]:
+        with contextlib.closing(open_slide(*source, self.study.preprocessing.intensity)) as slide:
             mpp = slide.mpp or (None if self.mpp is None else (self.mpp, self.mpp))
             if mpp is None:
-                raise Unreadable(file, "does not state its scale; give it with --mpp")
+                raise Unreadable(source.file, "does not state its scale; give it with --mpp")
             yield Grid.over(slide, mpp, self.tile)
 
     @property
@@ -111,11 +112,12 @@ def _tile_shape(study: Study, given: float | None) -> TileShape:
     return TileShape(int(usual[0]), int(usual[1]), mpp)
 
 
-def _check_scales(files: Sequence[Path], given: float | None) -> None:
-    stated = {}
-    for file in files:
-        with contextlib.suppress(Unreadable), contextlib.closing(open_slide(file)) as slide:  # it gets its row
-            stated[file] = slide.mpp
+def _check_scales(sources: Sequence[Source], given: float | None) -> None:
+    stated: dict[Path, Scale | None] = {}  # by any scene of a file
+    for file, scene in sources:
+        # One that cannot be read gets its row later.
+        with contextlib.suppress(Unreadable), contextlib.closing(open_slide(file, scene)) as slide:
+            stated[file] = stated.get(file) or slide.mpp
     if given is None:
         if silent := [file for file, mpp in stated.items() if mpp is None]:
             raise InputError(

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import abc
-import contextlib
-from collections.abc import Iterator
+import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfp_uq.errors import Unreadable
+from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
+from tfp_uq.inputs.image.raster import Raster, naming_the_cause
 
 WHITE = 255  # what lies outside the scan, or is transparent, reads as empty glass
-# Programs that know no scale write a screen's or a printer's: 72 to 2,400 dots an inch are all above this.
-_COARSEST_BELIEVABLE_MPP = 10
+
+Scale = tuple[float, float]  # microns per full-resolution pixel, across and down
 
 
 class Level(NamedTuple):
@@ -24,57 +24,49 @@ class Level(NamedTuple):
 
 
 class Slide(abc.ABC):
-    """Opening one reads its header alone. Labels, macro images and descriptions are not on offer.
+    """One scanned image. Labels, macro images and descriptions are not on offer.
 
     Attributes:
         levels: The finest first.
-        mpp: Microns per full-resolution pixel, across and down, if the file says.
         origin: Of the scanned area, in full-resolution pixels. Levels are measured and read from there.
+        intensity: The study's rule for pixels of over 8 bits.
     """
 
     path: Path
     levels: list[Level]
-    mpp: tuple[float, float] | None = None
+    mpp: Scale | None = None
     origin: tuple[int, int] = (0, 0)
+    intensity: Any = "depth"
 
     def read(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray:
         """Uint8 `[height, width, 3]`, in the level's own pixels. It may reach over the edges."""
         x, y = max(left, 0), max(top, 0)
         right, bottom = min(left + width, self.levels[level].width), min(top + height, self.levels[level].height)
-        if right <= x or bottom <= y:
-            return np.full((height, width, 3), WHITE, np.uint8)
-        with naming_the_cause(self.path):
-            inside = self.read_inside(level, x, y, right - x, bottom - y)
-        margins = ((y - top, top + height - bottom), (x - left, left + width - right), (0, 0))
-        return np.pad(inside, margins, constant_values=WHITE) if np.any(margins) else inside
+        pixels = np.full((height, width, 3), WHITE, np.uint8)
+        if right > x and bottom > y:
+            with naming_the_cause(self.path):
+                part = self.read_inside(level, x, y, right - x, bottom - y)
+            is_ready = part.values.dtype == np.uint8 and not part.inverted
+            inside = part.values if is_ready else preprocess(part, Preprocessing(None, self.intensity), gated=False)
+            pixels[y - top : bottom - top, x - left : right - left] = inside if is_ready else inside.round()
+        return pixels
 
     @abc.abstractmethod
-    def read_inside(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray: ...
+    def read_inside(self, level: int, left: int, top: int, width: int, height: int) -> Raster: ...
 
     @abc.abstractmethod
     def close(self) -> None: ...
 
 
-@contextlib.contextmanager
-def naming_the_cause(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (Unreadable, MemoryError):
-        raise
-    except Exception as error:  # decoders raise every kind of error on a damaged file
-        text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
-        reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
-        raise Unreadable(path, reason) from None
+def believable(across: float, down: float, below: float = 10) -> Scale | None:
+    """Programs that know no scale write a screen's or a printer's: 72 to 2,400 dots an inch are all above 10."""
+    return (across, down) if 0 < across < below and 0 < down < below else None
 
 
-def believable_mpp(across: float, down: float) -> tuple[float, float] | None:
-    """Of a resolution that any image program may have written."""
-    return (across, down) if all(0 < each < _COARSEST_BELIEVABLE_MPP for each in (across, down)) else None
-
-
-def on_glass(pixels: np.ndarray) -> np.ndarray:
-    """Opaque RGB, from `[height, width, channels]` in grey or colour, with or without alpha."""
-    colour = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].repeat(3, axis=-1)
-    if pixels.shape[-1] in (1, 3) or pixels[..., -1].min() == 255:
-        return colour
-    return (WHITE - (WHITE - colour).astype(np.uint16) * pixels[..., -1:] // 255).astype(np.uint8)
+def downsample_of(whole: tuple[int, int], level: tuple[int, int]) -> float:
+    """From two widths and heights. It is a whole number if only the rounding of the level's size says otherwise."""
+    ratio = sum(whole) / sum(level)
+    for by in (2 ** round(math.log2(ratio)), max(round(ratio), 1)):
+        if all(abs(side / by - stored) <= 1 for side, stored in zip(whole, level, strict=True)):
+            return by
+    return ratio

@@ -14,16 +14,13 @@ from PIL import Image, ImageDraw
 
 from tfp_uq.errors import Unreadable, listing
 from tfp_uq.policy.wording import caveat
-from tfp_uq.predictions import Predictions, concatenated
 from tfp_uq.report.page import Table
 from tfp_uq.report.worklist import write_worklist
-from tfp_uq.slides.folder import SlideFolder
-from tfp_uq.slides.outcome import DONE, Outcome
-from tfp_uq.slides.overlay import share
+from tfp_uq.slides.folder import DONE, Outcome, SlideFolder
+from tfp_uq.slides.maps import TO_REVIEW, share
+from tfp_uq.slides.opening import Source
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.tiling import Grid
-from tfp_uq.slides.verdicts import TO_REVIEW
-from tfp_uq.study.reference import drift_notice
 
 Results = list[tuple[SlideFolder, Outcome]]
 
@@ -33,17 +30,18 @@ _SHARES = {
     "review_share": "To review",
     "unfamiliar_share": "Unfamiliar",
 }
-_COUNTS = ("tiles", "referred", "width", "height")
+_COUNTS = ("tiles", "referred", "width", "height", "scene")
 _COLUMNS = (
     *("slide", "file", "status", "cause", "tiles", "referred", *_SHARES, "likely_tumour_share"),
-    *("tissue_share", "tissue_mm2", "width", "height", "mpp_x", "mpp_y", "tile_microns"),
+    *("tissue_share", "tissue_mm2", "width", "height", "mpp_x", "mpp_y", "tile_microns", "scene"),
 )
 _PICTURE_SIDE = 72  # of each of a picture's three by three tiles
 
 
 def table_of_slides(results: Results) -> pd.DataFrame:
     rows = [
-        {"slide": folder.path.name, "file": folder.file.as_posix(), "status": outcome.status, "cause": outcome.cause}
+        {"slide": folder.path.name, "file": folder.source.file.as_posix(), "scene": folder.source.scene}
+        | {"status": outcome.status, "cause": outcome.cause}
         | outcome.figures
         for folder, outcome in results
     ]
@@ -55,10 +53,12 @@ def describe(name: str, outcome: Outcome) -> str:
         return f"Given no diagnosis: {name} {outcome.cause}."
     figures = outcome.figures
     tumour, clear, review, unfamiliar = (share(figures[column], 1) for column in _SHARES)
+    verdicts = f"Of the tiles, {tumour} are tumour, {clear} clear and {review} to review ({unfamiliar} as unfamiliar)."
+    if outcome.cause:
+        verdicts = f"All of it is to review, since it {outcome.cause}."
     return (
         f"{name}: {figures['tiles']:,} tiles of {figures['tile_microns']:.0f} microns, and tissue on "
-        f"{share(figures['tissue_share'], 1)} of the slide. Of the tiles, {tumour} are tumour, {clear} clear and "
-        f"{review} to review ({unfamiliar} as unfamiliar)."
+        f"{share(figures['tissue_share'], 1)} of the slide. {verdicts}"
     )
 
 
@@ -70,15 +70,6 @@ def warnings_of(plan: Plan, results: Results) -> list[str]:
             slides[warning].append(folder.path.name)
     own = [f"{listing(names)}: {warning}" for warning, names in slides.items()]
     return list(filter(None, [*own, caveat(plan.policy)]))
-
-
-def drift_of(plan: Plan, results: Results) -> str | None:
-    samples = []
-    for folder, outcome in results:
-        if scores := dict(outcome.sample):
-            raw = Predictions(scores.pop("logits"), plan.study.class_names, scores=scores)
-            samples.append(raw.with_columns(patient=[folder.path.name] * len(raw)))
-    return drift_notice(plan.study, concatenated(samples)) if samples else None
 
 
 def write_slides_worklist(plan: Plan, results: Results, out: Path, warnings: list[str]) -> Path:
@@ -101,7 +92,7 @@ def write_slides_worklist(plan: Plan, results: Results, out: Path, warnings: lis
     ]
     return write_worklist(
         table,
-        functools.partial(_pictures, plan, {folder.path.name: folder.file for folder, _ in results}, table),
+        functools.partial(_pictures, plan, {folder.path.name: folder.source for folder, _ in results}, table),
         out,
         task,
         noun="tile",
@@ -113,11 +104,11 @@ def write_slides_worklist(plan: Plan, results: Results, out: Path, warnings: lis
     )
 
 
-def _pictures(plan: Plan, files: dict[str, Path], table: pd.DataFrame, labels: list[Any]) -> list[np.ndarray | None]:
+def _pictures(plan: Plan, slides: dict[str, Source], table: pd.DataFrame, labels: list[Any]) -> list[np.ndarray | None]:
     pictures = {}
     for name, tiles in table.loc[labels].dropna(subset="row").groupby("slide"):
         # A slide that has gone since it was classified costs only its pictures.
-        with contextlib.suppress(Unreadable), plan.grid_over(files[name]) as grid:
+        with contextlib.suppress(Unreadable), plan.grid_over(slides[name]) as grid:
             for label, tile in tiles.sort_values(["row", "column"]).iterrows():
                 pictures[label] = _among_neighbours(grid, int(tile.row), int(tile.column))
     return [pictures.get(label) for label in labels]

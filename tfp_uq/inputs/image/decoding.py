@@ -6,15 +6,17 @@ import contextlib
 import re
 import struct
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfp_uq.errors import Unreadable
-from tfp_uq.inputs.image.raster import Raster, check_frame, check_size, size_limit
+from tfp_uq.inputs.image.raster import Raster, check_frame, check_size, naming_the_cause, on_white, size_limit
 from tfp_uq.io.storage import PathLike
+
+SizeCheck = Callable[[int, int], None]
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -52,46 +54,47 @@ def _is_dicom(header: bytes) -> bool:
     return header[128:] == b"DICM" or bool(_BARE_DICOM.match(header))
 
 
-def decode(path: PathLike, frame: int | None = None) -> Raster:
-    """The upright pixels of an image file, at their own depth."""
-    try:
-        with open(path, "rb") as file:
-            header = file.read(_HEADER_BYTES)
-            file.seek(0)
-            if not header:
-                raise ValueError("is empty")
-            is_named_so = str(path).lower().endswith(_DICOM_SUFFIXES) and not header.startswith(_SIGNATURES)
+def decode(path: PathLike, frame: int | None = None, *, check: SizeCheck = check_size) -> Raster:
+    """The upright pixels of an image file, at their own depth. `check` can set another limit on size, but for DICOM."""
+    with naming_the_cause(path), open(path, "rb") as file:
+        header = file.read(_HEADER_BYTES)
+        file.seek(0)
+        if not header:
+            raise ValueError("is empty")
+        is_named_so = str(path).lower().endswith(_DICOM_SUFFIXES) and not header.startswith(_SIGNATURES)
+        try:
             if _is_dicom(header) or is_named_so:
                 from tfp_uq.inputs.image.dicom import decode_dicom
 
                 return decode_dicom(file, frame)
-            return _decode_with_pillow(file, header, frame)
-    except UnidentifiedImageError:
-        reason = "is not a readable PNG, JPEG, TIFF, BMP, WebP or DICOM image"
-    except Image.DecompressionBombError:
-        reason = f"is over {size_limit()}"
-    except Exception as error:  # decoders raise every kind of error on a damaged file
-        text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
-        reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
-    raise Unreadable(path, reason)
+            return _decode_with_pillow(file, header, frame, check)
+        except UnidentifiedImageError:
+            raise ValueError("is not a readable PNG, JPEG, TIFF, BMP, WebP or DICOM image") from None
+        except Image.DecompressionBombError:
+            raise ValueError(f"is over {size_limit()}") from None
+        except MemoryError:  # a damaged header can ask for any amount
+            raise ValueError("there is too little memory for it") from None
 
 
-def _decode_with_pillow(file: Any, header: bytes, frame: int | None) -> Raster:
+def _decode_with_pillow(file: Any, header: bytes, frame: int | None, check: SizeCheck) -> Raster:
     image: Any = Image.open(file, formats=_FORMATS)
     # A camera's JPEG may carry previews as further frames.
     frame = check_frame(1 if image.format == "MPO" else getattr(image, "n_frames", 1), frame)
     image.seek(frame)
-    check_size(image.height, image.width)
+    check(image.height, image.width)
     tags = getattr(image, "tag_v2", {})
     bits = header[24] if image.format == "PNG" else max(tags.get(ExifTags.Base.BitsPerSample, (8,)))
+    has_alpha = image.has_transparency_data
 
     # Pillow keeps 8 bits of deep colour, and swaps the bytes of some compressed big-endian TIFFs.
-    if bits >= 16 and (image.format == "TIFF" or image.mode in ("RGB", "RGBA", "LA")) and image.mode != "CMYK":
+    if bits >= 16 and (image.format == "TIFF" or image.mode == "RGB" or has_alpha) and image.mode != "CMYK":
         values = _decode_deep(file, image, frame)
+    elif has_alpha:
+        values = np.asarray(image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA"))
     elif image.mode in ("L", "RGB", "I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image)
     else:
-        values = np.asarray(image.convert("RGBA" if image.mode in ("P", "PA") else "RGB"))
+        values = np.asarray(image.convert("RGB"))
     values = _upright(values, _orientation(image))
 
     sample_format = max(tags.get(ExifTags.Base.SampleFormat, (1,)))
@@ -111,7 +114,10 @@ def _decode_deep(file: Any, image: Any, frame: int) -> np.ndarray:
         return imagecodecs.png_decode(file.read())
     values = imagecodecs.tiff_decode(file.read(), index=frame)
     is_planar = values.ndim == 3 and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
-    return np.moveaxis(values, 0, -1) if is_planar else values
+    values = np.moveaxis(values, 0, -1) if is_planar else values
+    if image.has_transparency_data:
+        return on_white(values, premultiplied=image.tag_v2.get(ExifTags.Base.ExtraSamples) == (1,))
+    return values[..., :3] if values.ndim == 3 else values  # a further channel that is not alpha
 
 
 def _orientation(image: Any) -> int | None:

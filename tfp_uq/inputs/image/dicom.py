@@ -1,8 +1,11 @@
-"""DICOM pixels and their lookup tables. No other tag leaves this module."""
+"""DICOM pixels and their lookup tables. No other tag leaves this module, but for a hash of the patient's ID."""
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
 import io
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -78,6 +81,11 @@ _SYNTAX_OF_ENCODING: dict[Any, uid.UID] = {
     (False, False): uid.ExplicitVRBigEndian,
 }
 _PLUGIN = "tfp-uq"
+# What anonymisers write for everyone, in its letters and digits alone. With a number after it, it is a pseudonym.
+_NOBODY = re.compile(
+    r"(anon|anonym(ous|i[sz]ed?)?|deid(entified)?|unknown|unk|none|null|nil|na|removed|redacted|hidden|masked|empty"
+    r"|blank|dummy|default|test|no|not(available|applicable|specified|provided|set)|unspecified)?(patient)?(id)?|0+|x+"
+)
 
 # Its warnings about malformed tags quote their values, which may identify a patient.
 warnings.filterwarnings("ignore", module=r"pydicom\..*")
@@ -103,15 +111,39 @@ def decode_dicom(file: Any, frame: int | None) -> Raster:
     interpretation = scan.get("PhotometricInterpretation")
     if interpretation not in ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", *_COLOUR_SPACES):
         raise ValueError("has a photometric interpretation that is missing or not supported")
-    plugin = _PLUGIN if scan.file_meta.TransferSyntaxUID in dicom_jpeg.SYNTAXES else ""
-    values = pixels.pixel_array(scan, index=frame, decoding_plugin=plugin)
-
+    values = _stored_values(scan, frame)
     if interpretation == "PALETTE COLOR":
-        return Raster.from_array(palette(scan, signed=values.dtype.kind == "i")(values))
-    if values.ndim == 3:
-        return Raster.from_array(values, scan.BitsStored)
-    _lift_frame_settings(scan, frame)
-    return _grey(scan, values)
+        raster = Raster.from_array(palette(scan, signed=values.dtype.kind == "i")(values))
+    elif values.ndim == 3:
+        raster = Raster.from_array(values, scan.BitsStored)
+    else:
+        _lift_frame_settings(scan, frame)
+        raster = _grey(scan, values)
+    return dataclasses.replace(raster, patient=_patient(scan))
+
+
+def _stored_values(scan: Any, frame: int) -> np.ndarray:
+    """The `BitsStored` bits from `HighBit` down. pydicom would take the lowest of each word."""
+    syntax, bits, high = scan.file_meta.TransferSyntaxUID, scan.get("BitsStored"), scan.get("HighBit")
+    options: dict[str, Any] = {"index": frame, "decoding_plugin": _PLUGIN if syntax in dicom_jpeg.SYNTAXES else ""}
+    if high is None or bits in (None, high + 1, scan.BitsAllocated):
+        return pixels.pixel_array(scan, **options)
+    if not bits <= high < scan.BitsAllocated:
+        raise ValueError(f"has a HighBit of {high}, which does not fit {bits} stored bits in {scan.BitsAllocated}")
+    values = pixels.pixel_array(scan, bits_stored=high + 1, **options)
+    # A JPEG encoder is given either whole words or the stored bits alone. Only larger values show which.
+    is_jpeg = syntax.is_compressed and syntax != uid.RLELossless
+    if is_jpeg and -(2 ** (bits - 1)) <= values.min() and values.max() < 2**bits:
+        raise ValueError(f"has a HighBit of {high}, but compressed pixels that may lie in the lowest {bits} bits")
+    return values >> (high + 1 - bits)
+
+
+def _patient(scan: Any) -> str:
+    issuer, identifier = (str(scan.get(tag) or "").strip(" \0") for tag in ("IssuerOfPatientID", "PatientID"))
+    if _NOBODY.fullmatch(re.sub(r"[\W_]", "", identifier.casefold())):
+        return ""
+    # Neither tag can hold a backslash, so two pairs never join to one text.
+    return hashlib.sha256(f"{issuer}\\{identifier}".encode()).hexdigest()[:16]
 
 
 def _grey(scan: Any, values: np.ndarray) -> Raster:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Raster:
     inverted: bool = False
     padding: np.ndarray | None = None  # true where a pixel lies outside the scan
     name: str = "The image"
+    patient: str = ""  # a hash of who a DICOM file is of; short IDs can be guessed from it, so it is for no output
 
     def content(self) -> np.ndarray:
         """The values that are not padding, unless all are."""
@@ -30,7 +32,9 @@ class Raster:
     def from_array(cls, values: np.ndarray, bits: int | None = None) -> Raster:
         """Booleans and 8- or 16-bit integers declare their depth. Any other type is taken as 0 to 255."""
         values = values[..., None] if values.ndim == 2 else values
-        values = values[..., :3] if values.shape[-1] >= 3 else values[..., :1]  # alpha is not tissue
+        if values.shape[-1] in (2, 4) and values.dtype.kind == "u" and values.itemsize <= 2:
+            values = on_white(values)
+        values = values[..., :3] if values.shape[-1] >= 3 else values[..., :1]  # other types give alpha no scale
         if values.dtype == bool:
             return cls(values.astype(np.uint8) * 255, 8, (0, 255))
         if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -39,6 +43,28 @@ class Raster:
             return cls(values, UNDECLARED, (0, 255))
         bits = bits or 8 * values.itemsize
         return cls(values, bits, depth_limits(bits, signed=values.dtype.kind == "i"))
+
+
+def on_white(values: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:
+    """Unsigned pixels without their last channel, alpha. What is transparent was not scanned, and reads as glass."""
+    colour, alpha, white = values[..., :-1], values[..., -1:], np.iinfo(values.dtype).max
+    if (alpha == white).all():
+        return colour
+    if premultiplied:
+        return np.minimum(colour, alpha) + (white - alpha)
+    return (white - (white - colour).astype(f"u{2 * values.itemsize}") * alpha // white).astype(values.dtype)
+
+
+@contextlib.contextmanager
+def naming_the_cause(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # decoders raise every kind of error on a damaged file
+        text = " ".join((getattr(error, "strerror", None) or str(error)).split()).rstrip(".")
+        reason = text if text.startswith(("is ", "has ", "holds ")) else f"cannot be read ({text})"
+        raise Unreadable(path, reason) from None
 
 
 def depth_limits(bits: int, *, signed: bool) -> tuple[float, float]:

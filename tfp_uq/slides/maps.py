@@ -1,11 +1,15 @@
-"""A slide's verdicts, drawn on its tissue."""
+"""The verdict on each tile, as regions for QuPath and as a picture."""
 
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -14,10 +18,50 @@ from PIL import Image
 from tfp_uq.io.storage import staged
 from tfp_uq.report.style import short, styled
 from tfp_uq.slides.tiling import Grid
-from tfp_uq.slides.verdicts import Verdict
 
 _SIDE, _NARROWEST, _HEADER, _FOOTER, _DPI = 1800, 1100, 60, 150, 150  # pixels
 _OPACITY = 0.4
+
+
+class Verdict(NamedTuple):
+    name: str
+    colour: tuple[int, int, int]
+
+
+# These stay apart from one another under colour blindness, and from pink and purple stain.
+TUMOUR, CLEAR, TO_REVIEW = (
+    Verdict("Tumour", (215, 25, 0)),
+    Verdict("Clear", (0, 150, 220)),
+    Verdict("To review", (255, 215, 0)),
+)
+
+
+def write_regions(path: Path, masks: dict[Verdict, np.ndarray], edges: tuple[np.ndarray, np.ndarray]) -> None:
+    """`edges` are the x and the y of the grid's lines."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": rings},
+            "properties": {
+                "objectType": "annotation",
+                "classification": {"name": verdict.name, "color": verdict.colour},
+                "measurements": {"Tiles": tiles},
+            },
+        }
+        for verdict, mask in masks.items()
+        for rings, tiles in _polygons(mask, *edges)
+    ]
+    with staged(path) as partial:
+        partial.write_text(json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":")))
+
+
+def _polygons(mask: np.ndarray, across: np.ndarray, down: np.ndarray) -> Iterator[tuple[list[Any], int]]:
+    """For each set of tiles that share sides, its outline and holes, and how many they are."""
+    rows, ends = np.nonzero(np.diff(mask, prepend=False, append=False))  # of each run of tiles along a row
+    joined = shapely.union_all(shapely.box(ends[::2], rows[::2], ends[1::2], rows[::2] + 1))
+    for polygon in shapely.orient_polygons(shapely.simplify(shapely.get_parts(joined), 0)):
+        rings = (shapely.get_coordinates(ring).astype(int).T for ring in shapely.get_rings(polygon))
+        yield [np.column_stack([across[x], down[y]]).tolist() for x, y in rings], round(polygon.area)
 
 
 def write_overlay(path: Path, name: str, thumbnail: np.ndarray, masks: dict[Verdict, np.ndarray], grid: Grid) -> None:
@@ -70,13 +114,8 @@ def share(count: float, total: float) -> str:
     """A few tiles of tumour never read as none."""
     if not total:
         return ""
-    return (
-        "under 0.1%"
-        if 0 < count < total / 1000
-        else "over 99.9%"
-        if 0.999 < count / total < 1
-        else f"{count / total:.1%}"
-    )
+    part = count / total
+    return "under 0.1%" if 0 < part < 0.001 else "over 99.9%" if 0.999 < part < 1 else f"{part:.1%}"
 
 
 def _round_length(most: float) -> float:

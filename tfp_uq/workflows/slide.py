@@ -1,0 +1,101 @@
+"""`slide`: a run over several slides, which goes on past a damaged one and resumes if it is killed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfp_uq.data.unlabelled import share_of
+from tfp_uq.errors import InputWarning
+from tfp_uq.errors import Unreadable
+from tfp_uq.io.progress import log
+from tfp_uq.io.resuming import unfinished_work
+from tfp_uq.io.storage import PathLike
+from tfp_uq.io.tables import write_table
+from tfp_uq.predictions import Predictions, concatenated
+from tfp_uq.slides.classifying import classify_slide
+from tfp_uq.slides.folder import (
+    SUMMARY,
+    UNREADABLE,
+    Outcome,
+    SlideFolder,
+    check_unedited,
+    plan_folders,
+    withdraw,
+    withdraw_outdated,
+)
+from tfp_uq.slides.opening import find_slides
+from tfp_uq.slides.plan import Plan
+from tfp_uq.slides.summary import Results, describe, table_of_slides, warnings_of, write_slides_worklist
+from tfp_uq.workflows.monitor import drift_notice
+
+if TYPE_CHECKING:
+    from tfp_uq.workflows.study import Study
+
+
+def classify_slides(
+    study: Study,
+    slides: Sequence[PathLike],
+    out: Path,
+    *,
+    overwrite: bool = False,
+    shard: tuple[int, int] = (1, 1),
+    tell: Callable[[str], object] = log.info,
+    **options: Any,
+) -> int:
+    """Write the folder `out`, and return how many slides could not be read. The `options` are `Plan.of`'s."""
+    sources = find_slides(slides)
+    plan = Plan.of(study, sources, **options)
+    folders = plan_folders(out, sources, plan.settings, overwrite, share_of(shard))
+    if not folders:
+        tell(f"This shard has none of the {len(sources):,} slides, so nothing is written.")
+        return 0
+    if plan.context:
+        tell("Each tile is decided among its neighbours. --no-context decides it alone.")
+
+    with unfinished_work(out, plan.settings, overwrite) as work:
+        withdraw_outdated(out, folders)
+        results = []
+        for folder in folders:
+            results.append((folder, folder.finished() or _classified(plan, folder, work)))
+            if len(folders) > 1:
+                log.info(f"Slide {len(results):,} of {len(folders):,} is done.")
+
+        # Drift is known only now. A slide that was written under the other answer is redone.
+        drifted = _drift_of(study, results)
+        for at, (folder, outcome) in enumerate(results):
+            if outcome.sample and outcome.has_drifted != bool(drifted):
+                if not overwrite:
+                    check_unedited([folder.path])
+                withdraw(folder.path)
+                results[at] = folder, _classified(plan, folder, work, bool(drifted))
+
+        doubts = [*warnings_of(plan, results), *filter(None, [drifted])]
+        write_table(out / SUMMARY, table_of_slides(results))
+        page = write_slides_worklist(plan, results, out, doubts)
+
+    for folder, outcome in results:
+        tell(describe(folder.path.name, outcome))
+    for doubt in doubts:
+        warnings.warn(doubt, InputWarning, stacklevel=2)
+    tell(f"Slides: {out / SUMMARY}\nWorklist: {page}")
+    return sum(outcome.status == UNREADABLE for _, outcome in results)
+
+
+def _classified(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool = False) -> Outcome:
+    try:
+        return classify_slide(plan, folder, work, has_drifted)
+    except Unreadable as error:
+        return Outcome(UNREADABLE, error.reason)
+
+
+def _drift_of(study: Study, results: Results) -> str | None:
+    """Each file counts as a patient."""
+    samples = []
+    for folder, outcome in results:
+        if scores := dict(outcome.sample):
+            raw = Predictions(scores.pop("logits"), study.class_names, scores=scores)
+            samples.append(raw.with_columns(patient=[str(folder.source.file)] * len(raw)))
+    return drift_notice(study, concatenated(samples)) if samples else None
