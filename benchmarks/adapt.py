@@ -1,7 +1,5 @@
 """What `adapt` gains at a new site, and whether the rules that it certifies hold on the patients that it held out.
 
-python benchmarks/adapt.py STUDY DATA --labels SHEET --label-column dx --patient-column lesion_id
-
 Each seed splits the local patients anew. The targets beside the study's own are fixed here, not picked by result.
 """
 
@@ -12,17 +10,16 @@ import warnings
 import numpy as np
 
 import tfp_uq as uq
+from benchmarks.printing import print_table
 from tfp_uq.policy.policy import fit_policy
 
 TARGETS = (0.05, 0.1, 0.2, 0.3)
 
 
-def local_arguments(description, seeds):
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+def add_options(parser: argparse.ArgumentParser, seeds: int = 5) -> None:
     for name in ("study", "data", "--labels", "--label-column", "--patient-column"):
         parser.add_argument(name)
     parser.add_argument("--seeds", type=int, default=seeds)
-    return parser
 
 
 def study_and_cases(given):
@@ -36,14 +33,12 @@ def outcome(decisions):
     return f"{kept.mean():.0%} kept, {decisions.wrong[kept].sum()} of {kept.sum()} wrong" if kept.any() else "none kept"
 
 
-if __name__ == "__main__":
-    given = local_arguments(__doc__, seeds=5).parse_args()
+def main(given: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
     study, cases = study_and_cases(given)
-    print("| Seed | Accuracy before | After | Old rule |", " | ".join(f"New rule, {each:.0%}" for each in TARGETS), "|")
-    print("|---" * (4 + len(TARGETS)) + "|")
     gains = []
-    for seed in range(given.seeds):
+
+    def row(seed):
         with tempfile.TemporaryDirectory() as folder:
             new = study.adapt(cases, folder, seed=seed)
             validation, calibration, test = map(new.predictions, ("validation", "calibration", "test"))
@@ -52,10 +47,8 @@ if __name__ == "__main__":
         gains.append(100 * (accuracies[1] - accuracies[0]))
         goals = (new.policy.goals.updated(max_error=target, max_missed=target) for target in TARGETS)
         rules = [outcome(fit_policy(validation, calibration, None, each).apply(test)) for each in goals]
-        print(
-            "|",
-            " | ".join([str(seed), *(f"{each:.1%}" for each in accuracies), outcome(before), *rules]),
-            "|",
-            flush=True,
-        )
+        return [seed, *(f"{each:.1%}" for each in accuracies), outcome(before), *rules]
+
+    header = ["Seed", "Accuracy before", "After", "Old rule", *(f"New rule, {each:.0%}" for each in TARGETS)]
+    print_table(header, map(row, range(given.seeds)))
     print(f"\nAccuracy rose by {np.mean(gains):.1f} points on average, from {min(gains):.1f} to {max(gains):.1f}.")

@@ -1,7 +1,5 @@
 """The two Bayesian CNNs on IDC, each beside its deterministic twin and itself on a tenth of the patients.
 
-    python benchmarks/bayesian_cnns.py IDC_FOLDER --out runs/cnns
-
 A killed run resumes.
 """
 
@@ -12,6 +10,7 @@ import keras
 import numpy as np
 
 import tfp_uq as uq
+from benchmarks.printing import cells, formatted
 from tfp_uq.inference.prediction import knowing_it_may_be_plain
 from tfp_uq.inference.probes import posterior_summaries
 from tfp_uq.training.devices import Devices
@@ -29,7 +28,7 @@ def tested(split: uq.data.Split, work: Path, recipe: Recipe) -> tuple[uq.Predict
 
 
 def auc(predictions: uq.Predictions) -> str:
-    return "{:.3f} ({:.3f} to {:.3f})".format(*uq.evaluation.intervals(predictions).loc["auc"])
+    return cells(predictions, ["auc"])[0]
 
 
 def with_a_tenth(split: uq.data.Split) -> uq.data.Split:
@@ -38,37 +37,35 @@ def with_a_tenth(split: uq.data.Split) -> uq.data.Split:
     return split._replace(train=split.train[chosen], validation=split.validation[::6])  # or validating dominates
 
 
-def readme_example(split: uq.data.Split) -> uq.Predictions:
+def readme_example(split: uq.data.Split, epochs: int) -> uq.Predictions:
     keras.utils.set_random_seed(0)
     model = uq.models.bayesian_cnn((50, 50, 3), 2, num_examples=len(split.train))
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    model.fit(split.train.batches(64), epochs=10, verbose=0)
+    model.fit(split.train.batches(64), epochs=epochs, verbose=0)
     return uq.predict(model, split.test)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, default=Path("runs/cnns"))
+    parser.add_argument("--epochs", type=int, help="instead of each run's own")
     parser.add_argument("--only", choices=(*MODELS, "example"))
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     split = uq.data.load(given.data).split(seed=0)
     for name in (model for model in MODELS if given.only in (None, model)):
-        ours, model = tested(split, given.out / name, Recipe(name))
+        ours, model = tested(split, given.out / name, Recipe(name, epochs=given.epochs))
         posteriors = posterior_summaries(model)
         growth = [layer["stddev_quantiles"][1] / layer["initial_stddev"] for layer in posteriors]
         print(
             f"{name}: AUC {auc(ours)}; median width over its start, by layer: {np.round(growth, 1).tolist()}",
             flush=True,
         )
-        twin, _ = tested(split, given.out / f"{name}-twin", Recipe(name, "none"))
-        difference = uq.evaluation.paired_bootstrap(ours, twin).loc["auc"]
-        print("  twin's AUC {}; ours minus it {:+.4f} ({:+.4f} to {:+.4f})".format(auc(twin), *difference), flush=True)
-        tenth, _ = tested(with_a_tenth(split), given.out / f"{name}-tenth", Recipe(name))
+        twin, _ = tested(split, given.out / f"{name}-twin", Recipe(name, "none", given.epochs))
+        (difference,) = formatted(uq.evaluation.paired_bootstrap(ours, twin), ["auc"], "+.4f")
+        print(f"  twin's AUC {auc(twin)}; ours minus it {difference}", flush=True)
+        tenth, _ = tested(with_a_tenth(split), given.out / f"{name}-tenth", Recipe(name, epochs=given.epochs))
         print(f"  mean epistemic {ours.epistemic.mean():.5f}; on a tenth {tenth.epistemic.mean():.5f}", flush=True)
     if given.only in (None, "example"):
-        print(f"Stock fit, as in the README: AUC {auc(readme_example(split))}")
-
-
-if __name__ == "__main__":
-    main()
+        print(f"Stock fit, as in the README: AUC {auc(readme_example(split, given.epochs or 10))}")

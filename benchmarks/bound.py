@@ -1,7 +1,5 @@
 """How often the default promise is false for a made-up population. It may be so in 5% of runs.
 
-python benchmarks/bound.py [--runs N]
-
 The first table is of the whole procedure: `Policy.fit` with every default. The second is the sharper test of one bound
 alone, at a fixed cap: how often its upper limit lies under the true rate.
 """
@@ -9,9 +7,10 @@ alone, at a fixed cap: how often its upper limit lies under the true rate.
 import argparse
 
 import numpy as np
-from populations import POPULATIONS, drawn, is_broken, predictions
 
 import tfp_uq as uq
+from benchmarks.populations import POPULATIONS, drawn, is_broken, predictions
+from benchmarks.printing import print_table
 from tfp_uq.policy.bounds import Tally, upper_limits
 
 PATIENTS, CAPS = (100, 300, 1000), (3, 30)
@@ -35,15 +34,16 @@ def one_bound(draw, rng, patients, cap, runs):
 
 
 def table(title, headings, cells):
-    print(f"| {title} |", " | ".join(headings), "|\n" + "|---" * (len(headings) + 1) + "|")
-    for name, draw in POPULATIONS.items():
-        print(f"| {name} |", " | ".join(cells(draw, np.random.default_rng(0))), "|", flush=True)
+    rows = ([name, *cells(draw, np.random.default_rng(0))] for name, draw in POPULATIONS.items())
+    print_table([title, *headings], rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runs", type=int, default=200)
-    runs = parser.parse_args().runs
+
+
+def main(given: argparse.Namespace) -> None:
+    runs = given.runs
 
     def of_the_whole(draw, rng):
         population = predictions(draw, rng, 4000)

@@ -1,7 +1,4 @@
-"""What exact copies with different labels do to the default model's five-fold figures.
-
-python benchmarks/conflicting_copies.py ISIC_FOLDER
-"""
+"""What exact copies with different labels do to the default model's five-fold figures."""
 
 import argparse
 import dataclasses
@@ -9,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from reproduce_bucan import METRICS, load, pooled
-from reproducing import cells, print_table
 
 import tfp_uq as uq
+from benchmarks.printing import cells, print_table
+from benchmarks.reproduce_bucan import HEADER, METRICS, load
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.inference.frozen import FrozenFeatures
+from tfp_uq.predictions import concatenated
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.loop import fit
 from tfp_uq.training.members import load_trunk, prepare
-from tfp_uq.training.recipes import Recipe, best_model
+from tfp_uq.training.recipes import Recipe
 
 
 def is_conflicting(images: uq.Predictions | uq.data.Cases) -> np.ndarray:
@@ -27,11 +25,13 @@ def is_conflicting(images: uq.Predictions | uq.data.Cases) -> np.ndarray:
     return pd.Series(images.labels).groupby(np.asarray(digests)).transform("nunique").to_numpy() > 1
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path)
-    cases = load(parser.parse_args().data)
-    recipe = Recipe(best_model(cases.input_shape[:2], len(cases))[0])
+
+
+def main(given: argparse.Namespace) -> None:
+    cases = load(given.data)
+    recipe = Recipe(cases.preprocessing.default_model(len(cases))[0])
     together = cross_validation_splits(cases, 5, seed=0)
     by_image = cross_validation_splits(dataclasses.replace(cases, table=cases.table.drop(columns="digest")), 5, seed=0)
     frozen = FrozenFeatures(load_trunk(recipe, cases.input_shape), together[0])
@@ -51,7 +51,7 @@ def main() -> None:
     }
     rows = []
     for name, splits in protocols.items():
-        test = pooled(list(map(tested, splits)))
+        test = concatenated(list(map(tested, splits)))
         conflicting = is_conflicting(test)
         right = uq.evaluation.metrics(test[conflicting])["accuracy"]
         rows += [[name, "All", *cells(test, METRICS)], ["", "Without conflicts", *cells(test[~conflicting], METRICS)]]
@@ -61,8 +61,4 @@ def main() -> None:
     unavoidable = copies.size().sum() - copies.agg(lambda labels: labels.value_counts().max()).sum()
     print(f"{recipe.model} on {cases}\n{copies.size().sum()} images conflict, and any model gets {unavoidable} wrong.")
     print(copies.agg(lambda labels: " and ".join(cases.class_names[at] for at in sorted(set(labels)))).value_counts())
-    print_table(("Folds", "Test images", "Accuracy", "ROC-AUC", "Macro F1", "MCC"), rows)
-
-
-if __name__ == "__main__":
-    main()
+    print_table(("Folds", "Test images", *HEADER), rows)

@@ -1,21 +1,24 @@
 """Both Bayesian CNNs on IDC, with searched settings, trained until validation stops improving.
 
-    python benchmarks/converged_bayesian_cnn.py IDC_FOLDER [--trials N]
-
 A killed run resumes. The tables are printed as Markdown, and the figure is written to `patches.png` in --out.
 """
 
+import argparse
 import dataclasses
 from pathlib import Path
 
 import keras_tuner
 import numpy as np
-from reproduce_bayesian_cnn import HEADER, compared, referral, row, splits_of
-from reproducing import Run, make_parser, print_table, run
 
 import tfp_uq as uq
+from benchmarks.printing import print_table
+from benchmarks.reproduce_bayesian_cnn import HEADER, compared, print_referrals, row, splits_of
+from benchmarks.reproducing import Run, add_run_options, run
+from tfp_uq.policy.goals import Goals
+from tfp_uq.predictions import sample_rows
 from tfp_uq.report.style import BLUE, RED, panels, styled
 from tfp_uq.training.building import defaults
+from tfp_uq.training.cross_fitting import Folds
 from tfp_uq.training.devices import visible_devices
 from tfp_uq.training.recipes import Recipe
 from tfp_uq.tuning.oracle import Oracle
@@ -33,7 +36,7 @@ TRIAL_EPOCHS = 3
 
 def some(cases: uq.data.Cases, count: int) -> uq.data.Cases:
     """Each such sample holds the smaller ones."""
-    return cases[np.sort(np.random.default_rng(0).permutation(len(cases))[:count])]
+    return cases[sample_rows(len(cases), count)]
 
 
 def searched(model: str, split: uq.data.Split, trials: int, precision: str, record: Path) -> Recipe:
@@ -46,7 +49,9 @@ def searched(model: str, split: uq.data.Split, trials: int, precision: str, reco
     recipe_for(space, base, len(split.train))
     record.parent.mkdir(parents=True, exist_ok=True)
     oracle = Oracle(space, "accuracy", trials, None, 0, path=record)
-    run_trials(oracle, "local", Plan(split, base, None, [], None, None, None), visible_devices(), None)
+    run_trials(
+        oracle, "local", Plan(split, base, Goals(), [], None, Folds(1, "as in the paper")), visible_devices(), None
+    )
     ranked = oracle.get_best_trials(trials)
     print_table(
         (f"Trial of {model}", "Validation accuracy", "Settings"),
@@ -70,11 +75,13 @@ def draw_against_patches(runs: dict[int, Run], path: Path) -> None:
         figure.savefig(path, dpi=110)
 
 
-def main() -> None:
-    parser = make_parser(__doc__, "bayesian-cnn-converged")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser, "bayesian-cnn-converged")
     parser.add_argument("--trials", type=int, default=20, help="of each network's search")
     parser.add_argument("--search-patches", type=int, default=3000, help="that each trial trains on")
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     apart, shuffled = splits_of(given.data)
 
     def untested(cases: uq.data.Cases) -> uq.data.Cases:
@@ -102,17 +109,10 @@ def main() -> None:
     print_table(("Model", *HEADER, "Epoch kept"), [[*row(name, found), found.epochs] for name, found in runs.items()])
     compared(ours)
     compared(papers, "Shuffled patches")
-    print_table(
-        ("Model", "Share kept", "Accuracy of kept", "At 77% of the test part"),
-        [referral(name, found) for name, found in runs.items()],
-    )
+    print_referrals(runs)
 
     fewer = {
         count: trained("Bayesian CNN", f"{count}-patches", shuffled._replace(train=some(shuffled.train, count)))
         for count in (len(shuffled.train) // share for share in (27, 9, 3))
     }
     draw_against_patches(fewer | {len(shuffled.train): papers["Bayesian CNN"]}, given.out / "patches.png")
-
-
-if __name__ == "__main__":
-    main()

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import command, processor
 from PIL import Image
+
+from benchmarks.measuring import command, processor
 
 FULL, PATIENTS = 277_524, 279
 
@@ -57,14 +58,15 @@ def cost_of_reading(folder: Path) -> float:
     return statistics.median(seconds["files"][1:]) / statistics.median(seconds["memory"][1:])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--files", type=int, default=FULL)
-    count = parser.parse_args().files
+
+
+def main(given: argparse.Namespace) -> None:
     print(processor())
     with tempfile.TemporaryDirectory() as scratch:
         full, tenth, study = (Path(scratch, name) for name in ("full", "tenth", "study"))
-        generate(full, count)
+        generate(full, given.files)
         for patient in range(0, PATIENTS, 10):
             shutil.copytree(full / str(patient), tenth / str(patient))
         # A narrow network, so that the handling of files is what is measured.
@@ -78,7 +80,3 @@ def main() -> None:
                 f"{before[0]}: {small:.0f} s and {large:.0f} s, {large / small:.1f} times; {memory:.2f} GB", flush=True
             )
         print(f"training from files over training from memory: {cost_of_reading(full / '0'):.3f}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,4 @@
-"""Validation results of the candidates for the default model, on one data set. Test cases are not read.
-
-python benchmarks/defaults.py DATA [--labels SHEET] [--size N] [--models A,B]
-"""
+"""Validation results of the candidates for the default model, on one data set. Test cases are not read."""
 
 import argparse
 import tempfile
@@ -11,21 +8,27 @@ from pathlib import Path
 import tfp_uq as uq
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.members import train_model
+from tfp_uq.workflows.fitting import checked_trunk, features_of
 from tfp_uq.workflows.train import make_plan
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data")
-parser.add_argument("--labels")
-parser.add_argument("--size", type=int)
-parser.add_argument("--models", default="compact-cnn,resnet18,dinov2-small")
-given = parser.parse_args()
-split = uq.data.load(given.data, given.labels, size=given.size).split(seed=0)
-split = split._replace(calibration=split.calibration[:0], test=split.test[:0])
 
-for name in given.models.split(","):
-    started, plan = time.monotonic(), make_plan(split, None, name, (), False, {})
-    with tempfile.TemporaryDirectory() as work:
-        progress = train_model(plan.recipe, split, Path(work), Devices(), plan.features(None)).progress
-    best = progress.history[progress.best_epoch - 1]
-    figures = ", ".join(f"{metric} {best['val_' + metric]:.3f}" for metric in ("nll", "auc", "accuracy"))
-    print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data")
+    parser.add_argument("--labels")
+    parser.add_argument("--size", type=int)
+    parser.add_argument("--epochs", type=int, help="instead of each model's own")
+    parser.add_argument("--models", default="compact-cnn,resnet18,dinov2-small")
+
+
+def main(given: argparse.Namespace) -> None:
+    split = uq.data.load(given.data, given.labels, size=given.size).split(seed=0)
+    split = split._replace(calibration=split.calibration[:0], test=split.test[:0])
+
+    for name in given.models.split(","):
+        started, plan = time.monotonic(), make_plan(split, None, name, (), False, {"epochs": given.epochs})
+        frozen = features_of(plan, checked_trunk(plan), None)
+        with tempfile.TemporaryDirectory() as work:
+            progress = train_model(plan.recipe, split, Path(work), Devices(), frozen).progress
+        best = progress.history[progress.best_epoch - 1]
+        figures = ", ".join(f"{metric} {best['val_' + metric]:.3f}" for metric in ("nll", "auc", "accuracy"))
+        print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
+from benchmarks.printing import print_table
 from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
 from tfp_uq.evaluation.resampling import calibration_line
@@ -156,47 +157,45 @@ def look_again(cells, runs, seed):
     return cells.assign(covered=1 - (cells.too_low + cells.too_high) / cells.defined)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runs", type=int, default=200, help="samples in a cell; differences get half as many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--all", action="store_true")
-    options = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     warnings.filterwarnings("ignore", "All-NaN slice")  # of metrics that a population leaves undefined
-    runs = dict.fromkeys(SIZES, options.runs)
+    runs = dict.fromkeys(SIZES, given.runs)
     first = pd.concat(
         {
-            name: coverage(population, runs, paired_runs=options.runs // 2, seed=[options.seed, at])
+            name: coverage(population, runs, paired_runs=given.runs // 2, seed=[given.seed, at])
             for at, (name, population) in enumerate(POPULATIONS.items())
         },
         names=["population"],
     )
     # Ten units seldom hold every class, and a handful of samples says nothing of coverage.
-    first = first[first.defined >= options.runs // 10]
-    cells = look_again(first.copy(), 3 * options.runs, [options.seed, len(POPULATIONS)])
+    first = first[first.defined >= given.runs // 10]
+    cells = look_again(first.copy(), 3 * given.runs, [given.seed, len(POPULATIONS)])
     least = cells.covered.groupby(["metric", "kind", "units"]).min().unstack(["kind", "units"])
     widening = cells.widening.groupby(["metric", "kind"]).agg(["median", "max"])
-    print("| Metric | 10 | 50 | 500 | Width | Difference: 10 | 50 | 500 | Width |\n" + "|---" * 9 + "|")
+    rows = []
     for name, metric in evaluation.METRICS.items():
         row = [metric.title]
         for kind in ("value", "difference"):
             row += [f"{least.loc[name, (kind, size)]:.0%}" for size in SIZES]
             row.append("{:.1f} ({:.1f})".format(*widening.loc[name, kind]))
-        print(f"| {' | '.join(row)} |")
+        rows.append(row)
+    print_table(["Metric", "10", "50", "500", "Width", "Difference: 10", "50", "500", "Width"], rows)
     again = first.covered < TARGET
     print(f"\n{len(cells):,} cells, with a mean coverage of {cells.covered.mean():.1%}.")
     print(f"{again.sum()} were below {TARGET:.0%} at first, and {(cells.covered < TARGET).sum()} still are.")
-    print(cells.assign(at_first=first.covered)[again | options.all].round(3).to_string())
+    print(cells.assign(at_first=first.covered)[again | given.all].round(3).to_string())
     lines = pd.concat(
         {
-            (name, size): line_coverage(population, size, options.runs, seed=options.seed)
+            (name, size): line_coverage(population, size, given.runs, seed=given.seed)
             for name, population in POPULATIONS.items()
             for size in SIZES
         }
     )
     print("\nCalibration slope and intercept:")
-    print(lines[lines.defined >= options.runs // 10].covered.unstack([2, 1]).sort_index(axis=1).round(3).to_string())
-
-
-if __name__ == "__main__":
-    main()
+    print(lines[lines.defined >= given.runs // 10].covered.unstack([2, 1]).sort_index(axis=1).round(3).to_string())

@@ -1,9 +1,6 @@
 """Several labels: mean AUC beside scikit-learn's, and how often the rule-out bound fails.
 
-    tfp-uq train odir/images --labels odir/labels.csv --label-column D,G,C,A,H,M,O --multi-label --per ID --out STUDY
-    python benchmarks/labels.py STUDY odir/images --labels odir/labels.csv --label-column D,G,C,A,H,M,O
-
-The study must be cross-fitted on a frozen trunk, and decide units.
+The study must be cross-fitted on a frozen trunk, and decide units, as `train --multi-label --per ID` makes it.
 """
 
 import argparse
@@ -88,14 +85,15 @@ def rule_out_over_splits(study, target, splits, *, apart):
     return table, f"Some label over the target in {over} of {splits}" + f", and significantly in {clearly}" * apart
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study")
     parser.add_argument("data")
     parser.add_argument("--labels")
     parser.add_argument("--label-column")
     parser.add_argument("--splits", type=int, default=200)
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     study = uq.Study.load(given.study)
     for target in (0.05, 0.1):
         for apart in (False, True):
@@ -104,7 +102,3 @@ def main():
             print(table.round(3).to_string(), flush=True)
     cases = study.load_data(given.data, given.labels, label_column=given.label_column)
     print("\nROC-AUC", beside_logistic_regression(study, cases).round(4).to_string(), sep="\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,9 +1,6 @@
 """`to_laplace` beside laplace-torch, on one frozen backbone's features, with the same weights and prior.
 
-    python benchmarks/laplace.py IMAGES [--labels SHEET] --torch-python PATH
-
-PATH is a Python with laplace-torch. Targets: the probabilities agree within 0.01, and fitting plus prediction is at
-least as fast, structure for structure.
+Targets: the probabilities agree within 0.01, and fitting plus prediction is at least as fast, structure for structure.
 It runs the first class against the rest, all the classes on 384 of the features, and all on all.
 
 Agreement is with 100,000 of the peer's samples: from its full matrix, which is exact, or where that is too large from
@@ -13,17 +10,16 @@ Speed is of each library's default prediction: 30 draws here, and the probit for
 
 import argparse
 import functools
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import keras
 import numpy as np
-from measuring import processor, race
 from sklearn.linear_model import LogisticRegression
 
 import tfp_uq as uq
+from benchmarks.measuring import processor, race, start_peer
 from tfp_uq.data.cases import read_ahead
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.models.transfer import pretrained_trunk
@@ -44,18 +40,6 @@ def features_of(given: argparse.Namespace) -> dict[str, np.ndarray]:
     if given.features:
         np.savez(given.features, **found)
     return found
-
-
-def start_peer(python: str) -> Peer:
-    # With -P, so that `import laplace` does not find this file.
-    command = [python, "-P", Path(__file__).with_name("laplace_peer.py")]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def ask(problem: Path, structure: str, link: str) -> float:
-        print(problem, structure, link, file=process.stdin, flush=True)
-        return float(process.stdout.readline())
-
-    return ask
 
 
 def trained_head(features: np.ndarray, labels: np.ndarray) -> keras.Model:
@@ -115,24 +99,21 @@ def compare(features: np.ndarray, labels: np.ndarray, peer: Peer, problem: Path,
         race(f"Fitting and prediction, {structure}", tasks, rounds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--labels", type=Path)
-    parser.add_argument("--torch-python", required=True)
+    parser.add_argument("--torch-python", required=True, help="a Python with laplace-torch")
     parser.add_argument("--backbone", default="dinov2-small")
     parser.add_argument("--images", type=int, default=4000)
     parser.add_argument("--features", type=Path, help="an .npz file that keeps the features for the next run")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only-speed", action="store_true")
-    given = parser.parse_args()
-    found, peer = features_of(given), start_peer(given.torch_python)
+
+
+def main(given: argparse.Namespace) -> None:
+    found, peer = features_of(given), start_peer(given.torch_python, "laplace_peer.py")
     print(processor())
     with tempfile.TemporaryDirectory() as scratch:
         every, labels = found["features"], found["labels"]
         for problem in ((every, labels > 0), (every[:, -384:], labels), (every, labels)):
             compare(*problem, peer, Path(scratch, "problem.npz"), given.rounds, not given.only_speed)
-
-
-if __name__ == "__main__":
-    main()

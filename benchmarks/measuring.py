@@ -1,11 +1,11 @@
-"""What the benchmarks share."""
+"""Timing, and running other processes. It imports nothing of ours."""
 
 import os
 import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +47,31 @@ def command(*arguments: object) -> tuple[float, float]:
     process = subprocess.Popen(
         [sys.executable, "-m", "tfp_uq", *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
+    assert process.stderr
     printed = process.stderr.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(printed[-2000:])
     return time.monotonic() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def start_peer(python: str, script: str) -> Callable[..., float]:
+    """Another library in its own environment. It answers each line of words with the seconds that it took."""
+    arguments = [python, str(Path(__file__).with_name("peers") / script)]
+    process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def ask(*words: object) -> float:
+        assert process.stdout
+        print(*words, file=process.stdin, flush=True)
+        return float(process.stdout.readline() or sys.exit(f"{script} stopped under {python}."))
+
+    return ask
+
+
+def linked(folder: Path, patients: Iterable[Path]) -> Path:
+    """A data set of some patients' folders, for a command to read."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for patient in patients:
+            (folder / patient.name).symlink_to(patient.resolve())
+    return folder

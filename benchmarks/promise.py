@@ -1,25 +1,22 @@
 """How often a certified rule breaks its promise, on the out-of-fold predictions of cross-fitted studies.
 
-python benchmarks/promise.py STUDY...
-
 All the out-of-fold patients are taken as the population, whose risks are then known. Each run draws from it, with
 replacement, as many patients as the study had for making choices and for certifying.
 """
 
-import sys
+import argparse
 import warnings
 
 import numpy as np
-from populations import drawn, is_broken
 
 import tfp_uq as uq
+from benchmarks.populations import drawn, is_broken
+from benchmarks.printing import print_table
 from tfp_uq.policy.certifier import Evidence
 from tfp_uq.policy.policy import fit_policy, prepared
 
-RUNS = 200
 
-
-def measure(study, rng):
+def measure(study, count, rng):
     policy = study.policy
     raw = prepared(policy, study.predictions("calibration"))
     patients = Evidence.of(uq.Policy(raw.class_names).apply(raw))
@@ -30,7 +27,7 @@ def measure(study, rng):
     flag = [step for step in policy.steps if step.name == "unfamiliar" and policy.units]  # of units, it is fixed
 
     runs = []
-    for _ in range(RUNS):
+    for _ in range(count):
         parts = (drawn(pool, rng, size, name) for size, name in zip(sizes, "vc", strict=True))
         fitted = fit_policy(*parts, None, policy.goals.updated(per=None), flag)
         is_certified = fitted.threshold is not None
@@ -39,9 +36,15 @@ def measure(study, rng):
     return [f"{patients.count:,}", *(f"{share:.1%}" for share in (certified.mean(), np.median(kept), broken.mean()))]
 
 
-if __name__ == "__main__":
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("studies", nargs="+")
+    parser.add_argument("--runs", type=int, default=200)
+
+
+def main(given: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
-    print("| Study | Patients | Certified | Median kept | False promises |\n" + "|---" * 5 + "|")
-    for path in sys.argv[1:]:
-        study = uq.Study.load(path)
-        print(f"| {study.path.name} |", " | ".join(measure(study, np.random.default_rng(0))), "|", flush=True)
+    studies = map(uq.Study.load, given.studies)
+    print_table(
+        ["Study", "Patients", "Certified", "Median kept", "False promises"],
+        ([study.path.name, *measure(study, given.runs, np.random.default_rng(0))] for study in studies),
+    )

@@ -1,19 +1,19 @@
 """Thiagarajan, Khairnar and Ghosh (2021) on IDC: their table, tests, priors, curves and referral.
 
-    python benchmarks/reproduce_bayesian_cnn.py IDC_FOLDER [--paper-settings]
-
 A killed run resumes. The tables are printed as Markdown, and the curves written to `curves.png` in --out.
 """
 
+import argparse
 import dataclasses
 import itertools
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from reproducing import Run, cells, formatted, make_parser, print_table, run, without_calibration
 
 import tfp_uq as uq
+from benchmarks.printing import cells, formatted, print_split, print_table
+from benchmarks.reproducing import Run, add_run_options, run, without_calibration
 from tfp_uq.models.backbones import BackboneUnavailable
 from tfp_uq.report.style import BLUE, RED, panels, styled
 from tfp_uq.training.members import load_trunk
@@ -60,7 +60,12 @@ def referral(name: str, found: Run) -> list[str]:
     scores.loc["kept_accuracy"] = 1 - scores.loc["kept_error", ["value", "high", "low"]].to_numpy()
     curve = uq.evaluation.risk_coverage(found.test, "aleatoric")
     exactly = 1 - curve.risk[np.searchsorted(curve.coverage, KEPT)]
-    return [name, *formatted(scores, ("kept", "kept_accuracy"), ".3f"), f"{exactly:.3f}"]
+    return [name, *formatted(scores, ("kept", "kept_accuracy")), f"{exactly:.3f}"]
+
+
+def print_referrals(runs: dict[str, Run]) -> None:
+    header = ("Model", "Share kept", "Accuracy of kept", "At 77% of the test part")
+    print_table(header, itertools.starmap(referral, runs.items()))
 
 
 def compared(runs: dict[str, Run], title: str = "Patients apart") -> None:
@@ -104,10 +109,12 @@ def draw_curves(runs: dict[str, Run], path: Path) -> None:
         figure.savefig(path, dpi=110)
 
 
-def main() -> None:
-    parser = make_parser(__doc__, "bayesian-cnn-paper")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser, "bayesian-cnn-paper")
     parser.add_argument("--paper-settings", action="store_true", help="its pixel mapping and rates, for 50 epochs")
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     apart, shuffled = splits_of(given.data)
 
     if given.paper_settings:
@@ -141,18 +148,10 @@ def main() -> None:
         ],
     }
 
-    print(*(f"{name}: {part}" for name, part in apart._asdict().items() if len(part)), sep="\n")
+    print_split(apart)
     print_table(("Model", *HEADER), [row(name, found) for name, found in (runs | others).items()])
     compared(runs)
     by_seed(variants)
-    referred = {name: found for name, found in (runs | others).items() if "prior" not in name}
-    print_table(
-        ("Model", "Share kept", "Accuracy of kept", "At 77% of the test part"),
-        [referral(name, found) for name, found in referred.items()],
-    )
+    print_referrals({name: found for name, found in (runs | others).items() if "prior" not in name})
     curves = {name: (runs | others)[name] for name in ("Transfer baseline", "Deterministic twin", *list(runs)[1:])}
     draw_curves(curves, given.out / "curves.png")
-
-
-if __name__ == "__main__":
-    main()

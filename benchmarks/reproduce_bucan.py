@@ -1,23 +1,24 @@
 """BUCAN (Sagar, 2025) and its ablations, beside our default model.
 
-    python benchmarks/reproduce_bucan.py APTOS_OR_KVASIR_OR_ISIC_FOLDER [--paper-settings]
-
 By default: one of five folds, 64 pixels, a quarter of the width and 15 epochs. A killed run resumes.
 """
 
+import argparse
 import dataclasses
 from pathlib import Path
 
 import numpy as np
-from reproducing import cells, formatted, make_parser, print_table, run, without_calibration
 
 import tfp_uq as uq
+from benchmarks.printing import cells, formatted, print_split, print_table
+from benchmarks.reproducing import add_run_options, run, without_calibration
 from tfp_uq.data.cases import split_as
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.data.splitting import SHARES, linked_groups, stratified_parts
-from tfp_uq.training.recipes import Recipe, best_model
+from tfp_uq.predictions import concatenated
+from tfp_uq.training.recipes import Recipe
 
-METRICS = ("accuracy", "auc", "f1", "mcc")
+METRICS, HEADER = ("accuracy", "auc", "f1", "mcc"), ("Accuracy", "ROC-AUC", "Macro F1", "MCC")
 ABLATIONS = {
     "BUCAN": {},
     "A convolution for Swirl": {"swirl": "convolution"},
@@ -41,15 +42,12 @@ def with_held_out_parts(split):
     return split_as(rest, np.array(split._fields, object)[parts])._replace(test=split.test)
 
 
-def pooled(folds: list[uq.Predictions]) -> uq.Predictions:
-    columns = {name: np.concatenate([fold.columns[name] for fold in folds]) for name in folds[0].columns}
-    return uq.Predictions(np.concatenate([fold.logits for fold in folds], axis=1), folds[0].class_names, columns)
-
-
-def main() -> None:
-    parser = make_parser(__doc__, "bucan-paper")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser, "bucan-paper")
     parser.add_argument("--paper-settings", action="store_true", help="five folds, 224 pixels, full width, 100 epochs")
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     if given.paper_settings:
         size, folds, bucan = 224, 5, Recipe("bucan", epochs=100, batch_size=4, learning_rate=1e-4)
     else:
@@ -61,21 +59,17 @@ def main() -> None:
         splits = list(map(without_calibration, splits))
 
     recipes = {name: dataclasses.replace(bucan, options=bucan.options | changed) for name, changed in ABLATIONS.items()}
-    default = best_model((size, size), len(splits[0].train))[0]
+    default = cases.preprocessing.default_model(len(splits[0].train))[0]
     recipes[f"Our default, {default}"] = Recipe(default, epochs=given.epochs)
     tested = {}
     for name, recipe in recipes.items():
         folder = given.out / name.lower().replace(",", "").replace(" ", "-")
         runs = [run(folder / f"fold-{at + 1}", split, recipe) for at, split in enumerate(splits)]
-        tested[name] = (pooled([found.test for found in runs]), runs[0].parameters)
+        tested[name] = (concatenated([found.test for found in runs]), runs[0].parameters)
 
-    print(*(f"{name}: {part}" for name, part in splits[0]._asdict().items() if len(part)), sep="\n")
+    print_split(splits[0])
     rows = []
     for name, (test, parameters) in tested.items():
         difference = formatted(uq.evaluation.paired_bootstrap(test, tested["BUCAN"][0]), ["auc"], "+.3f")
         rows.append([name, f"{parameters:,}", *cells(test, METRICS), *([""] if name == "BUCAN" else difference)])
-    print_table(("Model", "Parameters", "Accuracy", "ROC-AUC", "Macro F1", "MCC", "ROC-AUC minus BUCAN's"), rows)
-
-
-if __name__ == "__main__":
-    main()
+    print_table(("Model", "Parameters", *HEADER, "ROC-AUC minus BUCAN's"), rows)

@@ -1,17 +1,16 @@
 """Both Bayesian CNNs and Bayes by Backprop (Blundell et al., 2015) on MNIST, and our models on BreastMNIST.
 
-    python benchmarks/reproduce_mnist.py FOLDER
-
-FOLDER holds `mnist.npz`, `breastmnist.npz`, or both. A killed run resumes.
+The folder holds `mnist.npz`, `breastmnist.npz`, or both. A killed run resumes.
 """
 
 import argparse
 import functools
 
 import keras
-from reproducing import Run, cells, formatted, make_parser, print_table, run, without_calibration
 
 import tfp_uq as uq
+from benchmarks.printing import cells, formatted, print_table
+from benchmarks.reproducing import Run, add_run_options, run, without_calibration
 from tfp_uq.training.recipes import Recipe
 
 SHARES = (0.82, 0.10, 0.08, 1)  # of the official training part; its test part is kept
@@ -56,15 +55,13 @@ def breast_mnist(given: argparse.Namespace) -> None:
     print_table(("BreastMNIST", "Validation NLL", "Test ROC-AUC", "Test accuracy"), rows)
 
 
-def main() -> None:
-    parser = make_parser(__doc__, "mnist")
-    given = parser.parse_args()
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser, "mnist")
+
+
+def main(given: argparse.Namespace) -> None:
     parts = {"breastmnist.npz": breast_mnist, "mnist.npz": mnist}
     if not (present := [part for name, part in parts.items() if (given.data / name).exists()]):
-        parser.error(f"{given.data} holds neither {' nor '.join(parts)}")
+        raise SystemExit(f"{given.data} holds neither {' nor '.join(parts)}")
     for part in present:
         part(given)
-
-
-if __name__ == "__main__":
-    main()

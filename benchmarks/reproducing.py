@@ -1,4 +1,4 @@
-"""What the reproductions share: runs that resume, and tables of them."""
+"""What the reproductions share: runs that resume."""
 
 import argparse
 import dataclasses
@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -17,6 +17,7 @@ import tfp_uq as uq
 from tfp_uq.data.cases import columns_of
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.prediction import knowing_it_may_be_plain
+from tfp_uq.io.progress import log
 from tfp_uq.io.storage import plain, staged
 from tfp_uq.predictions import sample_rows
 from tfp_uq.study.format import packed, unpacked
@@ -26,7 +27,6 @@ from tfp_uq.training.members import load_trunk, prepare
 from tfp_uq.training.recipes import PRECISIONS, Recipe
 from tfp_uq.workflows.saving import data_fingerprint
 
-Results = uq.Predictions | uq.Decisions
 _SAMPLE = 1000  # of the training part, and of the validation part after each epoch
 
 
@@ -46,15 +46,11 @@ class Run:
         return f"{Progress(self.history).best_epoch} of {len(self.history)}"
 
 
-def make_parser(description: str, out: str) -> argparse.ArgumentParser:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("tfp_uq").setLevel(logging.INFO)
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+def add_run_options(parser: argparse.ArgumentParser, out: str) -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs", out), help="where finished runs are kept")
     parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="of the networks' training")
     parser.add_argument("--epochs", type=int, help="instead of each run's own")
-    return parser
 
 
 def without_calibration(split: uq.data.Split, joins: str = "train") -> uq.data.Split:
@@ -75,11 +71,13 @@ def run(
 
     With `patience`, training ends when validation has not improved for that many epochs.
     """
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
     settings = [dataclasses.asdict(recipe), data_fingerprint(*split), split.train.augment, split.train.input_shape]
     settings += [patience] if patience else []
     result = folder / "result.npz"
     if not _holds(folder, json.dumps(plain(settings))) or not result.exists():
-        logging.getLogger("tfp_uq").info(f"Training {folder.name}")
+        log.info(f"Training {folder.name}")
         arrays = _train(folder / "work", split, recipe, build, patience)
         with staged(result) as partial:
             np.savez(partial, **arrays)
@@ -105,8 +103,8 @@ def _train(
 ) -> dict[str, np.ndarray]:
     def has_stalled(history: list[dict[str, float]]) -> bool:
         latest = "NLL {nll:.3f}; validation NLL {val_nll:.3f}, accuracy {val_accuracy:.3f} ({seconds:.0f} s)"
-        logging.getLogger("tfp_uq").info(f"Epoch {len(history)}: {latest.format(**history[-1])}")
-        return len(history) - Progress(history).best_epoch >= patience
+        log.info(f"Epoch {len(history)}: {latest.format(**history[-1])}")
+        return patience is not None and len(history) - Progress(history).best_epoch >= patience
 
     started, frozen = time.monotonic(), None
     if recipe.is_frozen:
@@ -124,18 +122,3 @@ def _train(
     parameters = model.count_params() + (0 if frozen is None else frozen.trunk.count_params())
     notes = {"history": progress.history, "parameters": parameters, "seconds": time.monotonic() - started}
     return arrays | {"notes": np.array(json.dumps(notes))}
-
-
-def cells(results: Results, metrics: Sequence[str], digits: int = 3) -> list[str]:
-    return formatted(uq.evaluation.intervals(results), metrics, f".{digits}f")
-
-
-def formatted(intervals: pd.DataFrame, metrics: Sequence[str], style: str) -> list[str]:
-    rows = intervals.loc[list(metrics)].itertuples()
-    return [f"{row.value:{style}} ({row.low:{style}} to {row.high:{style}})" for row in rows]
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print()
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)

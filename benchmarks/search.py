@@ -10,9 +10,9 @@ from pathlib import Path
 
 import keras_tuner
 import numpy as np
-from measuring import processor
 
 import tfp_uq as uq
+from benchmarks.measuring import processor
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.recipes import Recipe
 from tfp_uq.tuning.oracle import Oracle
@@ -101,12 +101,14 @@ def workers() -> None:
         )
 
 
-if __name__ == "__main__":
-    parts = {"random": against_random, "memory": memory, "workers": workers}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
+PARTS = {"random": against_random, "memory": memory, "workers": workers}
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", choices=PARTS)
+
+
+def main(given: argparse.Namespace) -> None:
     print(processor())
-    for name, part in parts.items():
-        if only in (None, name):
-            part()
+    for name in [given.only] if given.only else PARTS:
+        PARTS[name]()

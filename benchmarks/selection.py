@@ -1,21 +1,21 @@
 """Accuracy at a new site against the number of labels, for the rows that `select` chooses and for random ones.
 
-python benchmarks/selection.py STUDY DATA --labels SHEET --label-column dx --patient-column lesion_id
-
 The study must have a frozen trunk, whose features are computed once. Each seed holds out 30% of the patients to
 measure on, and 5% to choose the prior's width. The labels are picked from the rest in one round, and update the first
 member's last layer as `adapt` would. The accuracy is that of its most probable weights.
 """
 
+import argparse
 import warnings
 from pathlib import Path
 
 import numpy as np
-from adapt import local_arguments, study_and_cases
 from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator, PercentFormatter
 from scipy import stats
 
+from benchmarks import adapt
+from benchmarks.printing import print_table
 from tfp_uq.data.selection import most_informative, random_sample
 from tfp_uq.data.splitting import linked_groups, stratified_parts
 from tfp_uq.inference.frozen import FrozenFeatures
@@ -67,19 +67,22 @@ def plot(runs, path):
         figure.savefig(path, dpi=130)
 
 
-if __name__ == "__main__":
-    parser = local_arguments(__doc__, seeds=10)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    adapt.add_options(parser, seeds=10)
     parser.add_argument("--plot", type=Path, default=Path(__file__).parent.parent / "docs" / "selection.png")
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
-    study, cases = study_and_cases(given)
+    study, cases = adapt.study_and_cases(given)
     layers, frozen = LastLayers(study.model.layers[-1]), FrozenFeatures(fixed_trunk(study.model), cases)
     head = layers.heads(frozen.of(cases).__getitem__, len(cases))[0]
     known = (cases.labels, linked_groups(cases.table), *informativeness(study, cases))
     runs = np.array([accuracies(head, study.policy.task, *known, seed) for seed in range(given.seeds)])
-    print(f"| Labels | {' | '.join(METHODS)} | Difference in points (95% interval) |\n" + "|---" * 4 + "|")
+    rows = []
     for at, count in enumerate((0, *COUNTS)):
         gain, margin = mean_and_margin(100 * (runs[:, 0, at] - runs[:, 1, at]))
-        means = " | ".join(f"{each:.1%}" for each in runs[:, :, at].mean(axis=0))
-        print(f"| {count} | {means} | {gain:+.1f} ({gain - margin:+.1f} to {gain + margin:+.1f}) |")
+        means = (f"{each:.1%}" for each in runs[:, :, at].mean(axis=0))
+        rows.append([count, *means, f"{gain:+.1f} ({gain - margin:+.1f} to {gain + margin:+.1f})"])
+    print_table(["Labels", *METHODS, "Difference in points (95% interval)"], rows)
     plot(runs, given.plot)

@@ -1,9 +1,4 @@
-"""The command `slide` on generated pyramids, against the bare model on the same tiles in memory.
-
-    python benchmarks/slides.py STUDY PATCHES [--tiles 100000] [--one-member]
-
-PATCHES is a folder of images like the study's, which are repeated to fill an Aperio file with JPEG tiles.
-"""
+"""The command `slide` on generated pyramids, against the bare model on the same tiles in memory."""
 
 import argparse
 import math
@@ -14,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
-from measuring import command, processor
 from PIL import Image
 
 import tfp_uq as uq
+from benchmarks.measuring import command, processor
 
 MPP = 8.0
 TIFF_TILE = 256
@@ -51,14 +46,15 @@ def write_pyramid(path: Path, patches: np.ndarray, tiles: int, finer: int) -> No
             )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study")
-    parser.add_argument("patches", type=Path)
+    parser.add_argument("patches", type=Path, help="images like the study's, which are repeated to fill the slide")
     parser.add_argument("--tiles", type=int, default=100_000)
     parser.add_argument("--finer", type=int, default=1, help="add a level so many times finer, which is not read")
     parser.add_argument("--one-member", action="store_true")
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     study = uq.Study.load(given.study, one_member=given.one_member)
     images = (np.asarray(Image.open(file).convert("RGB")) for file in sorted(given.patches.rglob("*.png"))[::10])
     patches = np.stack([image for image in images if image.shape[:2] == study.preprocessing.size])
@@ -85,7 +81,3 @@ def main() -> None:
     print(f"slide: {many / long / bare:.0%} of that rate (target: 80%).")
     print(f"Start-up takes {start_up:.1f} s. Without it, slide has {many / (long - start_up) / bare:.0%} of that rate,")
     print(f"and {many / few:.1f} times the tiles take {(long - start_up) / (short - start_up):.1f} times as long.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,10 @@
-"""Our layers against TFP's, bayesian-torch's and the deterministic twin: warm, interleaved, in one run.
-
-    python benchmarks/speed.py BAYESIAN_CNN_STUDY IDC_FOLDER --torch-python PATH
-
-PATH is a Python with torch and bayesian-torch; without it that peer is left out.
-"""
+"""Our layers against TFP's, bayesian-torch's and the deterministic twin: warm, interleaved, in one run."""
 
 import argparse
+import collections
+import functools
 import io
 import itertools
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -16,19 +12,20 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
-import tf_keras
-from measuring import Task, processor, race
 from PIL import Image
-from profiling import profile
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import tfp_uq as uq
+from benchmarks.measuring import Task, processor, race, start_peer
 from tfp_uq.inference.sampler import Sampler
 
 DRAWS = 30
 
 
 def tfp_tasks(images: np.ndarray, labels: np.ndarray) -> dict[str, Task]:
+    import tensorflow_probability as tfp  # slow to import
+    import tf_keras
+
     layers = [tf_keras.layers.Rescaling(1 / 64, -2)]
     for at, filters in enumerate((16, 32, 32, 64, 128, 256)):
         layers.append(tfp.layers.Convolution2DReparameterization(filters, 3, activation="relu"))
@@ -58,15 +55,8 @@ def tfp_tasks(images: np.ndarray, labels: np.ndarray) -> dict[str, Task]:
 
 
 def torch_tasks(python: str) -> dict[str, Task]:
-    peer = subprocess.Popen(
-        [python, Path(__file__).with_name("torch_peer.py")], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
-
-    def ask(name: str) -> float:
-        print(name, file=peer.stdin, flush=True)
-        return float(peer.stdout.readline())
-
-    return {name: lambda name=name: ask(name) for name in ("one", "batch", "step")}
+    ask = start_peer(python, "torch_peer.py")
+    return {name: functools.partial(ask, name) for name in ("one", "batch", "step")}
 
 
 def training_step(images: np.ndarray, labels: np.ndarray, **options: object) -> Task:
@@ -74,6 +64,23 @@ def training_step(images: np.ndarray, labels: np.ndarray, **options: object) -> 
     model.compile(keras.optimizers.Adam(1e-6), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     step, batch = tf.function(model.train_step), (tf.constant(images), tf.constant(labels))
     return lambda: step(batch)["loss"].numpy()
+
+
+def profile(title: str, task: Task, times: int = 1, shown: int = 6) -> None:
+    """Prints the kinds of operation that take longest, as shares of all operations' time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with tf.profiler.experimental.Profile(scratch):
+            for _ in range(times):
+                task()
+        space = xplane_pb2.XSpace.FromString(next(Path(scratch).rglob("*.xplane.pb")).read_bytes())
+    spent = collections.Counter()
+    for plane in space.planes:
+        for event in (event for line in plane.lines for event in line.events):
+            name, _, kind = plane.event_metadata[event.metadata_id].name.rpartition(":")
+            if name and kind.isidentifier() and ":" not in name:
+                spent[kind.removeprefix("_MklNative").removeprefix("_Mkl")] += event.duration_ps
+    shares = (f"{kind} {time / spent.total():.0%}" for kind, time in spent.most_common(shown))
+    print(f"\nProfile of {title.lower()}:", ", ".join(shares), flush=True)
 
 
 def error_of_draws(model: keras.Model, images: np.ndarray) -> float:
@@ -128,14 +135,15 @@ def from_files(study: uq.Study, folder: Path, count: int) -> None:
     race(f"predict over {count:,} files, for each image", tasks, -(-count // 2000))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=uq.Study.load)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", help="of the Bayesian CNN on IDC, with one fold")
     parser.add_argument("data", type=Path)
-    parser.add_argument("--torch-python")
+    parser.add_argument("--torch-python", help="a Python with bayesian-torch; without it that peer is left out")
     parser.add_argument("--files", type=int, default=20_000)
-    given = parser.parse_args()
-    study, model = given.study, keras.saving.load_model(given.study.path / "model.keras")
+
+
+def main(given: argparse.Namespace) -> None:
+    study, model = uq.Study.load(given.study), keras.saving.load_model(Path(given.study, "model.keras"))
     files = np.random.default_rng(0).choice(study.predictions("validation").columns["file"], 128, replace=False)
     images, labels = np.stack([study.preprocessing.read(given.data / file) for file in files]), np.arange(128) % 2
     peers = {"TFP": tfp_tasks(images, labels)} | (
@@ -177,7 +185,3 @@ def main() -> None:
     against_one_pass("BUCAN at 64x64", uq.models.bucan((64, 64, 3), 5, num_examples=1), 16)
     against_one_pass("resnet18 at 224x224", uq.models.pretrained((224, 224, 3), 5, num_examples=1), 8)
     from_files(study, given.data, given.files)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,12 @@
 """The share of wrong inputs, and of new patients' patches, that an IDC study flags as unfamiliar.
 
-python benchmarks/unfamiliar.py STUDY IDC_FOLDER [OTHER...]
-
-STUDY is the shipped one, or one that `train` made with its default split. Each OTHER is a folder of images of another
-kind, or a MedMNIST `.npz` file. Everyday photographs come from scikit-learn and Matplotlib. Changed patches, and the
-colours that other images are given, come from the test patients.
+The study is the shipped one, or one that `train` made with its default split. Everyday photographs come from
+scikit-learn and Matplotlib. Changed patches, and the colours that other images are given, come from the test patients.
 """
 
+import argparse
 import io
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from scipy import ndimage
 from sklearn.datasets import load_digits, load_sample_images
 
 import tfp_uq as uq
+from benchmarks.printing import print_table
 
 COUNT, SIDE = 300, 50
 Kinds = Iterator[tuple[str, np.ndarray]]
@@ -125,35 +125,37 @@ def other_images(others: Sequence[Path], rng: np.random.Generator) -> Kinds:
 
 
 def print_tables(flagged: Callable[[np.ndarray], str], test: np.ndarray, others: Sequence[Path]) -> None:
-    def print_row(name: str, *versions: np.ndarray) -> None:
-        as_files = (np.clip(np.round(images), 0, 255).astype(np.uint8) for images in versions)
-        print(f"| {name} | {' | '.join(map(flagged, as_files))} |", flush=True)
+    def row(name: str, *versions: np.ndarray) -> list[str]:
+        return [name, *(flagged(np.clip(np.round(images), 0, 255).astype(np.uint8)) for images in versions)]
 
     rng = np.random.default_rng(0)
     patches = test[rng.permutation(len(test))[:COUNT]].astype(np.float32)
-    print(f"| Test patients' patches, {COUNT} of each change | Flagged |\n|---|---|")
-    print_row(f"all {len(test):,}, unchanged", test)
-    for changes in (mild_changes, spoiled_patches):
-        for name, images in changes(patches, rng):
-            print_row(name, images)
+    unchanged = [(f"all {len(test):,}, unchanged", test)]
+    print_table(
+        [f"Test patients' patches, {COUNT} of each change", "Flagged"],
+        itertools.starmap(row, itertools.chain(unchanged, mild_changes(patches, rng), spoiled_patches(patches, rng))),
+    )
+    print_table(
+        [f"Other images, {COUNT} of each", "Flagged", "With a patch's mean and spread", "With its covariance too"],
+        (
+            row(name, images, in_spread_of(images, patches), in_covariance_of(images, patches))
+            for name, images in other_images(others, rng)
+        ),
+    )
 
-    print(f"\n| Other images, {COUNT} of each | Flagged | With a patch's mean and spread | With its covariance too |")
-    print("|---|---|---|---|")
-    for name, images in other_images(others, rng):
-        print_row(name, images, in_spread_of(images, patches), in_covariance_of(images, patches))
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study")
+    parser.add_argument("idc")
+    parser.add_argument("others", type=Path, nargs="*", help="folders of other images, or MedMNIST's .npz files")
 
 
-def main(study_path: str, idc: str, *others: str) -> None:
-    study = uq.Study.load(study_path)
+def main(given: argparse.Namespace) -> None:
+    study = uq.Study.load(given.study)
 
     def flagged(images: np.ndarray) -> str:
         # The score comes from the posterior means, whatever the number of draws.
         scores = uq.predict(study.model, images, draws=1).scores["unfamiliarity"]
         return f"{np.mean(scores > study.policy.unfamiliar_above):.1%}"
 
-    test = uq.data.load(idc, size=SIDE).split(seed=0).test.images()
-    print_tables(flagged, test, [Path(other) for other in others])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print_tables(flagged, uq.data.load(given.idc, size=SIDE).split(seed=0).test.images(), given.others)

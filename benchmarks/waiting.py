@@ -1,7 +1,4 @@
-"""The waits that users notice, each as a ratio beside its target. Prints the table of docs/speed.md.
-
-python benchmarks/waiting.py IDC_FOLDER CROSS_FITTED_IDC_STUDY --aptos IMAGES SHEET --work NEW_FOLDER
-"""
+"""The waits that users notice, each as a ratio beside its target. Prints the table of docs/speed.md."""
 
 import argparse
 import itertools
@@ -12,19 +9,21 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import command, processor, race
 
 import tfp_uq as uq
+from benchmarks.measuring import command, processor, race
+from benchmarks.printing import print_table
 from tfp_uq.exports.runtime import ExportedStudy
 from tfp_uq.io.startup import start_tensorflow
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "saved_models" / "idc"
-Row = tuple[str, float, float | None, str]  # what is compared, the ratio, the most that it should be, the times
+Row = list[str]
 
 
 def row(what: str, ours: float, other: float, target: float | None) -> Row:
-    return what, ours / other, target, f"{ours:.3g} s, {other:.3g} s"
+    verdict = "**Missed:** " if target and ours / other > target else ""
+    return [what, f"{verdict}{ours / other:.2f}", str(target or ""), f"{ours:.3g} s, {other:.3g} s"]
 
 
 def python(*arguments: object, status: int = 0, **changes: str | None) -> float:
@@ -102,15 +101,16 @@ def second_train(images: Path, sheet: Path, work: Path) -> list[Row]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("idc", type=Path)
     parser.add_argument("study", type=Path, help="a cross-fitted study of IDC; its accuracy does not matter")
     parser.add_argument("--aptos", type=Path, nargs=2, metavar=("IMAGES", "SHEET"))
     parser.add_argument("--work", type=Path, required=True, help="a new folder")
     parser.add_argument("--images", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args()
+
+
+def main(given: argparse.Namespace) -> None:
     files, work = list(itertools.islice(given.idc.rglob("*.png"), given.images)), given.work
     work.mkdir(parents=True)
     start_tensorflow()
@@ -119,10 +119,5 @@ def main() -> None:
     study = uq.Study.load(given.study)
     rows += rates(study, uq.export(study, work / "members", format="onnx").path, files, 2 * given.rounds - 1)
     rows += second_train(*given.aptos, work) if given.aptos else []
-    print(f"\n{processor()}\n\n| Time of | Ratio | At most | Times |\n|---|---|---|---|")
-    for what, ratio, target, times in rows:
-        print(f"| {what} | {'**Missed:** ' * bool(target and ratio > target)}{ratio:.2f} | {target or ''} | {times} |")
-
-
-if __name__ == "__main__":
-    main()
+    print(f"\n{processor()}")
+    print_table(["Time of", "Ratio", "At most", "Times"], rows)
