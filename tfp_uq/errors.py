@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -64,3 +65,8 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     spellings = {str(each).casefold(): each for each in known}
     close = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
     return f" Did you mean '{spellings[close[0]]}'?" if close else ""
+
+
+def check_seed(seed: object) -> None:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**31:
+        raise InputError(f"--seed must be a whole number from 0 to {2**31 - 1:,}, not {seed}.")

@@ -54,13 +54,10 @@ def report(given: Given) -> None:
 
 
 def policy(given: Given) -> None:
-    from tfp_uq.policy.wording import caveat, promise
+    from tfp_uq.workflows.policy import describe_policy
 
     study = opened_study(given)
+    earlier = study.policy
     if given:
         study.set_policy(**given)
-    print(study.policy)
-    if (second := study.record.context) is not None:
-        print(f"With --context: {promise(second) or caveat(second) or 'a second rule applies, with no promise.'}")
-    if warning := caveat(study.policy):
-        print(f"Warning: {warning}")
+    print(describe_policy(study, earlier))

@@ -6,8 +6,8 @@ import importlib.util
 from pathlib import Path
 
 from tfp_uq.errors import InputError
-from tfp_uq.exports.contract import PRODUCER
 from tfp_uq.exports.runtime import NEEDS_EXTRA
+from tfp_uq.io.manifest import Outputs
 
 FORMATS = ("savedmodel", "onnx")
 ONNX_FILE = "model.onnx"
@@ -24,15 +24,4 @@ def check_export_request(out: Path, format: str) -> None:
         raise InputError(NEEDS_EXTRA)
     if out.suffix.lower() == ".onnx":
         raise InputError(f"Give --out a folder, such as {out.with_suffix('')}. The file in it is named {ONNX_FILE}.")
-    if (out / ONNX_FILE).exists() and not _is_our_export(out / ONNX_FILE):
-        raise InputError(f"{out} already holds a {ONNX_FILE} that tfp-uq did not write. Choose another folder.")
-
-
-def _is_our_export(path: Path) -> bool:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        return path.is_file() and onnx.load(path, load_external_data=False).producer_name == PRODUCER
-    except DecodeError:
-        return False
+    Outputs(out, "export").check([ONNX_FILE])

@@ -20,11 +20,11 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.exports.answering import Served, decide, observe
 from tfp_uq.exports.checking import TOLERANCE, difference_from_predict
 from tfp_uq.exports.contract import PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, to_metadata
-from tfp_uq.exports.destination import ONNX_FILE, check_export_request
+from tfp_uq.exports.destination import ONNX_FILE
 from tfp_uq.exports.runtime import ExportedStudy
 from tfp_uq.exports.savedmodel import in_words
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.io.storage import staged
+from tfp_uq.io.manifest import Outputs
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.record import Record
@@ -105,10 +105,9 @@ def write_onnx(served: Served, study: StudyContents | None, out: Path, card: str
     model = to_onnx(served)
     model.doc_string = card
     onnx.helper.set_model_props(model, _metadata(served, study))
-    with staged(out / ONNX_FILE) as partial:
+    with Outputs(out, "export").writing(ONNX_FILE) as partial:
         partial.write_bytes(model.SerializeToString())
         difference = _check(partial, served)
-        check_export_request(out, "onnx")  # again, since converting takes a while
     return difference
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.io.storage import plain, write_json
+from tfp_uq.io.storage import naming, plain, write_json
 
 UNFINISHED = "unfinished"
 _SETTINGS = "settings.json"
@@ -49,7 +49,8 @@ def unfinished_work(
             held.enter_context(lock)
             _take_up(out, plain(settings), overwrite, is_alone=not busy)
         try:
-            yield work
+            with naming(out):
+                yield work
         except BaseException:
             if not resumes:
                 held.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -16,20 +17,40 @@ import msgspec
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+_PARTIAL = ".partial-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
 def staged(target: PathLike) -> Iterator[Path]:
     """A hidden path to write a file or a new folder at, which replaces `target` if the block succeeds."""
-    target = Path(target).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    stage = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
-    stage.mkdir()
+    real = Path(target).resolve()
+    with naming(target), scratch_for(real) as stage:
+        yield stage / real.name
+        (stage / real.name).replace(real)
+
+
+@contextlib.contextmanager
+def scratch_for(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`, for the length of the block."""
+    stage = target.parent / f"{_PARTIAL}{uuid.uuid4().hex[:8]}"
     try:
-        yield stage / target.name
-        (stage / target.name).replace(target)
+        with naming(target):
+            stage.mkdir(parents=True)
+            yield stage
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def naming(target: PathLike) -> Iterator[None]:
+    """A write that finds no room names no file, and others name a hidden one. Both should name what the user knows."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM or _PARTIAL in str(error.filename):
+            raise OSError(error.errno, os.strerror(error.errno or 0), os.fspath(target)) from error
+        raise
 
 
 def write_json(path: PathLike, content: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfp_uq.data.splitting import check_apart
 from tfp_uq.decisions import WEIGHTED, Decisions
-from tfp_uq.errors import InputError, InputWarning, Notice
+from tfp_uq.errors import InputError, InputWarning, Notice, listing
 from tfp_uq.formulas import Array
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import parsed, plain
@@ -160,6 +160,8 @@ class Policy:
         from tfp_uq.study.migrations import current_policy
 
         stored, kinds = current_policy(stored), {kind.name: kind for kind in STEPS}
+        if strangers := stored.keys() - {"task", "class_names", "roles", "goals", "steps"}:
+            raise ValueError(f"a policy has no field {listing(sorted(strangers))}")
         roles, goals = parsed(stored["roles"], Roles, "roles"), parsed(stored["goals"], Goals | None, "goals")
         steps = [parsed(step, kinds[step["step"]], step["step"]) for step in stored["steps"]]
         return cls.of(task_for(stored["class_names"], stored["task"]).with_roles(roles), goals=goals, steps=steps)

@@ -2,34 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from tfp_uq.data.given import Listed
 from tfp_uq.data.units import unit_numbers
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError
 from tfp_uq.policy.policy import Policy, for_lone_images
 from tfp_uq.policy.steps.units import pooled_columns, shown_images
 from tfp_uq.predictions import Predictions
-
-_OWN_HEADER = re.compile(rb"[^\n]*,prediction,[^\n]*,unfamiliarity,unfamiliar,refer,refer_reason,prediction_set")
-_HEADER_BYTES = 2**16
-
-
-def check_table_path(out: Path) -> None:
-    """Refuse to replace anything but an earlier table of predictions."""
-    if out.is_dir() or (out.suffix.lower() != ".csv" and (out.exists() or out.suffix.lower() in (".xlsx", ".xls"))):
-        raise InputError(f"--out must name a .csv file, which {out} is not.")
-    if out.name == "predictions.csv" and (out.parent / "index.html").exists() and out.exists():
-        raise InputError(f"{out} belongs to the report beside it. Choose another file.")
-    if out.is_file() and out.stat().st_size:
-        with out.open("rb") as earlier:
-            if not _OWN_HEADER.match(earlier.read(_HEADER_BYTES)):
-                raise InputError(f"{out} exists and is not a table that `predict` wrote. Choose another file.")
 
 
 def table_of_files(files: Listed, decisions: Decisions | None, policy: Policy) -> pd.DataFrame:

@@ -78,7 +78,7 @@ class Comparison:
 def check_comparison(models: Sequence[str], out: Path, overwrite: bool) -> None:
     if not models or len(set(models)) < len(models):
         raise InputError("--models must name one model or more, each once.")
-    check_folder(out, [TABLE, "predictions"], TITLE)
+    check_folder(out, [TABLE], TITLE)
     if (out / TABLE).exists() and not overwrite:
         raise InputError(f"{out} holds a finished comparison. Replace it with --overwrite, or choose another folder.")
 

@@ -14,7 +14,7 @@ import pandas as pd
 from PIL import Image
 
 from tfp_uq import __version__
-from tfp_uq.io.storage import staged
+from tfp_uq.io.manifest import Outputs
 from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder
 from tfp_uq.tasks import Task
@@ -24,7 +24,7 @@ Pictures = Callable[[list[Any]], Sequence[np.ndarray | None] | None]  # from som
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfp_uq.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_TITLE = "Worklist"
+WORKLIST = "Worklist"
 _MOST_SHOWN = 1000
 _SHOWN_OF_EACH_GROUP = 20
 _PICTURES_AT_ONCE = 250
@@ -40,7 +40,7 @@ _REASONS = {
 
 def check_worklist_folder(out: Path) -> None:
     """Refuse, before any work, to replace anything but an earlier worklist."""
-    check_folder(out, (), _TITLE)
+    check_folder(out, (), WORKLIST)
 
 
 def most_urgent(table: pd.DataFrame, task: Task, group: str | None = None) -> pd.DataFrame:
@@ -100,7 +100,7 @@ def write_worklist(
     reasons = list(dict.fromkeys(card["kind"] for card in cards))
     text = _TEMPLATES.get_template("worklist.html").render(
         version=__version__,
-        title=_TITLE,
+        title=WORKLIST,
         summary=[*summary, *notes],
         warnings=list(warnings),
         sections={} if overview is None else {overview.caption: [page.Table(overview.header, overview.rows)]},
@@ -108,7 +108,7 @@ def write_worklist(
         filters={"kind": ("reason", reasons), "group": (group, list(dict.fromkeys(card["group"] for card in cards)))},
         cards=cards,
     )
-    with staged(out / PAGE) as partial:
+    with Outputs(out, WORKLIST).writing(PAGE) as partial:
         partial.write_text(text, "utf-8", "backslashreplace")
     return out / PAGE
 

@@ -22,7 +22,7 @@ from tfp_uq.predictions import Predictions, count_patients
 from tfp_uq.report import page, paper, summary
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
-from tfp_uq.report.folder import PAGE, check_folder, withdraw_page, writing_page
+from tfp_uq.report.folder import PAGE, REPORT, check_folder, withdraw_report, writing_page
 from tfp_uq.report.opening import thousand
 from tfp_uq.report.privacy import Shown, as_shown
 from tfp_uq.report.sections import sections
@@ -30,7 +30,6 @@ from tfp_uq.report.statistics import Statistics
 from tfp_uq.report.style import styled
 
 FILES = ("metrics.json", "predictions.csv")
-_TITLE = "Uncertainty report"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +55,7 @@ class Report:
             heading: [block for block in self._sections[heading] if not isinstance(block, page.Slider)]
             for heading in ("Performance", "Calibration", "Referral")
         }
-        return page.render(_TITLE, self.summary, self.warnings, shown, whole=False)
+        return page.render(REPORT, self.summary, self.warnings, shown, whole=False)
 
 
 def write_report(
@@ -109,7 +108,7 @@ def compose(
             background, audit={"skipped_count": len(background.audit["skipped"]), **background.audit}
         )
     if shown is Shown.NOTHING:
-        withdraw_page(out, FILES)
+        withdraw_report(out)
     withdrawn = background.withdrawn or summary.contradiction(cases, policy)
     background = dataclasses.replace(background, withdrawn=withdrawn)
     methods = paper.methods(cases, policy, background)
@@ -128,7 +127,7 @@ def compose(
     opening = page.Opening(background.subject, thousand(cases, noun), summary.headline(policy, background))
     below = [sentence for sentence in sentences if sentence != opening.promise]
 
-    with writing_page(out, _TITLE, below, warnings, content, opening) as stage:
+    with writing_page(out, REPORT, below, warnings, content, opening) as stage:
         table.to_csv(stage / "predictions.csv")
         write_json(
             stage / "metrics.json",

@@ -20,12 +20,12 @@ from tfp_uq.decisions import SEPARATOR
 from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
 from tfp_uq.inputs.image.raster import Raster
 from tfp_uq.io.progress import bar, log
-from tfp_uq.io.storage import staged
+from tfp_uq.io.storage import scratch_for, staged
 from tfp_uq.io.tables import write_table
 from tfp_uq.policy.steps.context import TooSparse
 from tfp_uq.predictions import Predictions, concatenated, sample_rows
 from tfp_uq.report.worklist import most_urgent
-from tfp_uq.slides.folder import DONE, NO_TISSUE, OVERLAY, REGIONS, TILES, Outcome, SlideFolder
+from tfp_uq.slides.folder import DONE, NO_TISSUE, OVERLAY, REGIONS, TILES, Outcome, SlideFolder, outputs_in
 from tfp_uq.slides.maps import CLEAR, TO_REVIEW, TUMOUR, write_overlay, write_regions
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.tiling import Grid
@@ -48,7 +48,7 @@ def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: boo
         checkpoints = work / hashlib.sha256(folder.version.encode() + chosen.tobytes()).hexdigest()[:16]
         raw = _predicted(plan, grid, chosen, checkpoints) if chosen.any() else None
     places, order = np.argwhere(chosen), np.lexsort(grid.places(chosen).T[::-1])
-    raw = Predictions(np.zeros((1, 0, len(task.names))), task.names) if raw is None else raw[order]
+    raw = Predictions(np.zeros((1, 0, len(task.names))), task=task) if raw is None else raw[order]
     decided, warnings = _decided(plan, raw, places)
     tiles, doubts = _located(decided, grid, name, places), _doubts(plan, grid, decided)
     cause = next(iter(doubts), "is one of a batch that has drifted" if has_drifted else "")
@@ -64,9 +64,11 @@ def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: boo
     masks = {TUMOUR: diseased & ~referred, CLEAR: chosen & ~diseased & ~referred, TO_REVIEW: referred}
 
     folder.mark()
-    write_table(folder.path / TILES, tiles)
-    write_regions(folder.path / REGIONS, masks, grid.edges())
-    write_overlay(folder.path / OVERLAY, name, thumbnail, masks, grid)
+    with scratch_for(folder.path / TILES) as stage:
+        write_table(stage / TILES, tiles)
+        write_regions(stage / REGIONS, masks, grid.edges())
+        write_overlay(stage / OVERLAY, name, thumbnail, masks, grid)
+        outputs_in(folder.path).replace_all(stage)
     figures = _geometry(grid, tissue) | {"tiles": len(tiles), "referred": int(referred.sum())}
     if tiles.empty:
         outcome = Outcome(NO_TISSUE, "has no tissue that could be found; --all-tiles classifies all of it", figures)

@@ -10,16 +10,16 @@ import json
 import os
 import shutil
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.manifest import PAGE, Outputs
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import UNFINISHED
 from tfp_uq.io.storage import plain, staged
-from tfp_uq.report.folder import PAGE
-from tfp_uq.report.worklist import check_worklist_folder
+from tfp_uq.report.worklist import WORKLIST, check_worklist_folder
 from tfp_uq.slides.opening import Source
 
 SUMMARY = "slides.csv"
@@ -27,7 +27,6 @@ TILES, REGIONS, OVERLAY = OUTPUTS = ("tiles.csv", "regions.geojson", "overlay.pn
 DONE, NO_TISSUE, UNREADABLE = "done", "no tissue", "unreadable"
 _MARK = ".slide.json"
 _METHOD = 2  # raise it when the same slide and settings would give another result, so that earlier ones are redone
-_SUMMARY_HEADER = b"\xef\xbb\xbfslide,file,status,cause,"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,10 +82,7 @@ def plan_folders(
     Refuses, before any work, to replace what is not ours or was made otherwise.
     """
     check_worklist_folder(out)
-    if (out / SUMMARY).exists() and not (
-        (out / SUMMARY).is_file() and (out / SUMMARY).read_bytes().startswith(_SUMMARY_HEADER)
-    ):
-        raise InputError(f"{out} already holds {SUMMARY}, which this would replace. Choose another folder.")
+    Outputs(out, WORKLIST).check([SUMMARY])
     settings, earlier = plain(settings), _earlier(out)
     names = _names(sources, {(mark["source"], mark.get("scene")): path.name for path, mark in earlier.items()})
     folders = [
@@ -95,37 +91,28 @@ def plan_folders(
     ]
     if not overwrite:
         _check_continues(out, earlier, sources[share], settings)
-        check_unedited(set(earlier) - {folder.path for folder in folders if folder.finished()})
-    for path in (folder.path for folder in folders if not _read_mark(folder.path)):
-        if taken := [each for each in (path, *(path / name for name in OUTPUTS)) if each.is_file()]:
-            raise InputError(
-                f"This would replace {listing(taken)}, which `slide` did not write. Choose another folder."
-            )
+    for path in sorted({*earlier, *(f.path for f in folders)} - {f.path for f in folders if f.finished()}):
+        if path.is_file():
+            raise InputError(f"This would replace {path}, which `slide` did not write. Choose another folder.")
+        outputs_in(path).check(OUTPUTS)
     return folders
 
 
-def check_unedited(folders: Iterable[Path]) -> None:
-    """Of results that are about to be replaced. A mark is written after the files that it stands for."""
-    files = (path / name for path in sorted(folders) if _read_mark(path).get("outcome") for name in OUTPUTS)
-    if edited := [f for f in files if f.exists() and f.stat().st_mtime_ns > (f.parent / _MARK).stat().st_mtime_ns]:
-        raise InputError(
-            f"This would replace {listing(edited)}, which changed after `slide` wrote there. "
-            "Choose another folder, or give --overwrite."
-        )
+def outputs_in(folder: Path) -> Outputs:
+    return Outputs(folder, "slide")
 
 
 def withdraw_outdated(out: Path, folders: Sequence[SlideFolder]) -> None:
     """Remove our files that this run will not stand by, so that none is mistaken for its result."""
     current = {folder.path for folder in folders if folder.finished()}
-    for name in (SUMMARY, PAGE):
-        (out / name).unlink(missing_ok=True)
+    Outputs(out, WORKLIST).remove([SUMMARY, PAGE])
     for path in set(_earlier(out)) - current:
         withdraw(path)
 
 
 def withdraw(folder: Path) -> None:
-    for name in (*OUTPUTS, _MARK):
-        (folder / name).unlink(missing_ok=True)
+    outputs_in(folder).remove(OUTPUTS)
+    (folder / _MARK).unlink(missing_ok=True)
     for partial in folder.glob(".partial-*"):
         shutil.rmtree(partial)
     if not any(folder.iterdir()):

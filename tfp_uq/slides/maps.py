@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
-from tfp_uq.io.storage import staged
 from tfp_uq.report.style import short, styled
 from tfp_uq.slides.tiling import Grid
 
@@ -51,8 +50,7 @@ def write_regions(path: Path, masks: dict[Verdict, np.ndarray], edges: tuple[np.
         for verdict, mask in masks.items()
         for rings, tiles in _polygons(mask, *edges)
     ]
-    with staged(path) as partial:
-        partial.write_text(json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":")))
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":")))
 
 
 def _polygons(mask: np.ndarray, across: np.ndarray, down: np.ndarray) -> Iterator[tuple[list[Any], int]]:
@@ -82,8 +80,7 @@ def write_overlay(path: Path, name: str, thumbnail: np.ndarray, masks: dict[Verd
         picture.paste(tinted, mask=fitted(mask, Image.Resampling.NEAREST))
     canvas = _frame((max(width, _NARROWEST), height + _HEADER + _FOOTER), name, mpp, masks)
     canvas.paste(picture, ((canvas.width - width) // 2, _HEADER))
-    with staged(path) as partial:
-        canvas.save(partial, "PNG", compress_level=3)
+    canvas.save(path, "PNG", compress_level=3)
 
 
 def _frame(size: tuple[int, int], name: str, mpp: float, masks: dict[Verdict, np.ndarray]) -> Image.Image:

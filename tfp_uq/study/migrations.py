@@ -63,7 +63,7 @@ def current_policy(stored: Mapping[str, Any]) -> Mapping[str, Any]:
         "referral": stored["score"] and _referral(stored, goals),
     }
     return {
-        **stored,
+        **{name: stored[name] for name in ("task", "class_names", "roles")},
         "goals": goals | {"per_class_sets": True} if goals else None,
         "steps": [{"step": name, **fields} for name, fields in steps.items() if fields],
     }

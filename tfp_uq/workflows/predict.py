@@ -13,13 +13,13 @@ import pandas as pd
 from tfp_uq.data.given import Listed
 from tfp_uq.data.units import unit_numbers
 from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.io.manifest import check_table_path, save_table
 from tfp_uq.io.startup import before_keras
-from tfp_uq.io.tables import write_table
 from tfp_uq.policy.groups import group_column
 from tfp_uq.policy.policy import prepared
 from tfp_uq.policy.wording import cases_noun
 from tfp_uq.predictions import Predictions
-from tfp_uq.predictions_csv.writing import check_table_path, table_of_files, tables_of_units
+from tfp_uq.predictions_csv.writing import table_of_files, tables_of_units
 from tfp_uq.study import reference
 from tfp_uq.study.contents import StudyContents
 
@@ -38,7 +38,7 @@ def _check(study: StudyContents, files: Listed, request: Request) -> None:
     """Refuse now what would fail after the images were predicted."""
     policy = study.context_policy if request.context else study.policy
     for path in filter(None, (request.out, request.images_out)):
-        check_table_path(path)
+        check_table_path(path, "predict")
     if request.images_out is not None and request.images_out.resolve() == request.out.resolve():
         raise InputError("--images-out must be another file than --out.")
     if request.images_out is not None and policy.units is None:
@@ -82,11 +82,11 @@ def predict_to_files(study: StudyContents, files: Listed, request: Request) -> l
     if np.any(stopped):  # two pairs of draws cannot tell it
         table.loc[files.readable.index[stopped], "epistemic"] = np.nan
 
-    write_table(request.out, table)
+    save_table(request.out, table, "predict")
     cautions = list[str](decided.notices if decided else ())
     lines = [_tally(table, cases_noun(policy)), f"Predictions: {request.out}"]
     if request.images_out is not None:
-        write_table(request.images_out, images)
+        save_table(request.images_out, images, "predict")
         lines.append(f"Images: {request.images_out}")
     if request.worklist is not None:
         from tfp_uq.report.worklist import write_worklist

@@ -17,7 +17,7 @@ from tfp_uq.data.units import column_named
 from tfp_uq.errors import InputError, Notice
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.background import Background
-from tfp_uq.report.folder import check_folder, withdraw_page
+from tfp_uq.report.folder import check_folder, withdraw_report
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose, subgroup_columns
 from tfp_uq.study.contents import StudyContents
@@ -73,7 +73,7 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
         check_columns(cases, study.policy.goals)
     cases, left_out = _unseen(study, cases)
     if shown is Shown.NOTHING:
-        withdraw_page(out, FILES)
+        withdraw_report(out)
     predictions = study.predictor.predict(cases)
     from tfp_uq.inference.probes import shifted_predictions
 

@@ -13,11 +13,12 @@ import pandas as pd
 from tfp_uq.data.cases import Cases, Split, source_of
 from tfp_uq.data.units import used_columns
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.manifest import Outputs
 from tfp_uq.io.resuming import unfinished_settings
 from tfp_uq.io.storage import write_json
 from tfp_uq.io.tables import write_table
 from tfp_uq.predictions import HELD_OUT_BY
-from tfp_uq.report.folder import check_collisions, check_folder, move_in
+from tfp_uq.report.folder import REPORT, check_folder
 from tfp_uq.report.writing import FILES
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
@@ -29,9 +30,7 @@ def check_destination(out: Path, overwrite: bool, *data: Cases) -> None:
         raise InputError(f"{out} is a file. Give --out a folder.")
     for root in {source_of(cases).root for cases in data} - {Path()}:
         if out.resolve().is_relative_to(root.resolve()):
-            raise InputError(
-                f"{out} lies inside the data folder, where its figures would pass for images. Choose another."
-            )
+            raise InputError(f"{out} lies inside the data folder, which should hold only data. Choose another.")
     taken = [name for name in (files.MODEL, files.ARRAYS, files.SPLIT, files.RECORD) if (out / name).exists()]
     if files.is_study(out):
         if not overwrite:
@@ -60,11 +59,12 @@ def save_study(study: StudyContents, split: Split, out: Path, work: Path) -> Non
     report_test_part(study, stage / files.REPORT, study.record.subgroups, images=split.test.images)
 
     with files.changing(out):
-        check_collisions(stage / files.REPORT, out / files.REPORT)
+        report = Outputs(out / files.REPORT, REPORT)
+        report.check([*report.names(), *Outputs(stage / files.REPORT, REPORT).names()])
         (out / files.RECORD).unlink(missing_ok=True)
         for name in (files.MODEL, files.ARRAYS, files.SPLIT):
             (stage / name).replace(out / name)
-        move_in(stage / files.REPORT, out / files.REPORT)
+        report.replace_all(stage / files.REPORT)
         (stage / files.RECORD).replace(out / files.RECORD)
 
 

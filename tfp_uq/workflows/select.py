@@ -17,9 +17,9 @@ from tfp_uq.data.marks import CHOSEN, DRAW, MARK, RANDOM
 from tfp_uq.data.selection import most_informative, random_sample
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
-from tfp_uq.errors import InputError, InputWarning, listing
+from tfp_uq.errors import InputError, InputWarning, check_seed, listing
+from tfp_uq.io.manifest import check_table_path, save_table
 from tfp_uq.io.storage import PathLike
-from tfp_uq.io.tables import read_table, write_table
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.seen import linked_to_seen, was_seen
@@ -48,14 +48,15 @@ def select(
 
     Args:
         images: Files or folders, `Cases` or an array. Any labels are ignored.
-        out: A `.csv` file to write the sheet to. One that has labels in it is never replaced.
+        out: A `.csv` file to write the sheet to. One that has been written in is never replaced.
         random_share: Of the rows. The others are chosen, and may only train.
         sheet_options: For files, `data.load`'s options that find the patients, such as `labels` and `patient_column`.
     """
     check_request(count, random_share)
+    check_seed(seed)
     named = study.listed(images, **sheet_options)
     if out is not None:
-        check_sheet_path(Path(out), _blank_sheet(named.table))
+        check_table_path(Path(out), "select")
     cases, per = _readable(named), study.policy.goals and study.policy.goals.per
     if per and cases.patients is None:
         unit = column_named(cases.table, per, f"Decisions are made for each '{per}'")
@@ -90,8 +91,7 @@ def select(
     sheet[MARK] = [RANDOM] * len(random) + [CHOSEN] * len(chosen)
     sheet[DRAW] = [f"{number + 1} of {len(random)}" for number in range(len(random))] + [""] * len(chosen)
     if out is not None:
-        check_sheet_path(Path(out), sheet)
-        write_table(out, sheet)
+        save_table(Path(out), sheet, "select")
     return sheet
 
 
@@ -100,22 +100,6 @@ def check_request(count: int, random_share: float) -> None:
         raise InputError(f"--count must be a whole number from 1 up, not {count}.")
     if not 0 <= random_share <= 1:
         raise InputError(f"--random-share must be from 0 to 1, such as 0.5 for half, not {random_share:g}.")
-
-
-def check_sheet_path(out: Path, sheet: pd.DataFrame) -> None:
-    """Refuse to replace anything but a sheet like this one that nobody has filled in."""
-    if out.is_dir() or out.suffix.lower() != ".csv":
-        raise InputError(f"--out must name a .csv file, which {out} is not.")
-    if not out.exists() or not out.stat().st_size:
-        return
-    try:
-        earlier = read_table(out, lambda cell: cell == MARK)
-    except InputError:
-        earlier = pd.DataFrame()
-    if "label" in earlier and (earlier.label != "").any():
-        raise InputError(f"{out} has labels in it, which this would replace. Choose another file.")
-    if not {"file", "label", MARK} <= set(earlier) <= {*sheet, "patient"}:
-        raise InputError(f"{out} exists and is not a blank sheet as `select` wrote it. Choose another file.")
 
 
 def _readable(named: Listed) -> Cases:

@@ -7,21 +7,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfp_uq.data.unlabelled import share_of
-from tfp_uq.errors import InputWarning
-from tfp_uq.errors import Unreadable
+from tfp_uq.data.files import share_of
+from tfp_uq.errors import InputWarning, Unreadable
+from tfp_uq.io.manifest import save_table
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.io.storage import PathLike
-from tfp_uq.io.tables import write_table
 from tfp_uq.predictions import Predictions, concatenated
+from tfp_uq.report.worklist import WORKLIST
 from tfp_uq.slides.classifying import classify_slide
 from tfp_uq.slides.folder import (
     SUMMARY,
     UNREADABLE,
     Outcome,
     SlideFolder,
-    check_unedited,
     plan_folders,
     withdraw,
     withdraw_outdated,
@@ -29,7 +28,7 @@ from tfp_uq.slides.folder import (
 from tfp_uq.slides.opening import find_slides
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.summary import Results, describe, table_of_slides, warnings_of, write_slides_worklist
-from tfp_uq.workflows.monitor import drift_notice
+from tfp_uq.study.reference import drift_notice
 
 if TYPE_CHECKING:
     from tfp_uq.workflows.study import Study
@@ -67,13 +66,11 @@ def classify_slides(
         drifted = _drift_of(study, results)
         for at, (folder, outcome) in enumerate(results):
             if outcome.sample and outcome.has_drifted != bool(drifted):
-                if not overwrite:
-                    check_unedited([folder.path])
                 withdraw(folder.path)
                 results[at] = folder, _classified(plan, folder, work, bool(drifted))
 
         doubts = [*warnings_of(plan, results), *filter(None, [drifted])]
-        write_table(out / SUMMARY, table_of_slides(results))
+        save_table(out / SUMMARY, table_of_slides(results), WORKLIST)
         page = write_slides_worklist(plan, results, out, doubts)
 
     for folder, outcome in results:
@@ -96,6 +93,6 @@ def _drift_of(study: Study, results: Results) -> str | None:
     samples = []
     for folder, outcome in results:
         if scores := dict(outcome.sample):
-            raw = Predictions(scores.pop("logits"), study.class_names, scores=scores)
+            raw = Predictions(scores.pop("logits"), scores=scores, task=study.policy.task)
             samples.append(raw.with_columns(patient=[str(folder.source.file)] * len(raw)))
     return drift_notice(study, concatenated(samples)) if samples else None

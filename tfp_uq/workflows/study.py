@@ -13,16 +13,16 @@ from tfp_uq.data.loading import load
 from tfp_uq.data.units import with_units
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
-from tfp_uq.io.storage import PathLike, write_json
+from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
-from tfp_uq.policy.goals import Goals, goals_from
-from tfp_uq.policy.policy import fit_context_policy, fit_policy
+from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.referral import Referral
 from tfp_uq.policy.steps.sets import Sets
 from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.reference import decided
+from tfp_uq.workflows.policy import change_policy
 
 if TYPE_CHECKING:
     import keras
@@ -123,27 +123,9 @@ class Study(StudyContents):
 
         It uses the stored validation and calibration predictions, so nothing is trained.
         """
-        from tfp_uq.workflows.report import check_stored, report_test_part
-
-        goals_from({name: value for name, value in goals.items() if name != "within"})
-        validation, calibration, training = self.predictions("validation"), self.certifying(), self.predictions("train")
-        wanted = (self.policy.goals or Goals()).updated(**goals)
-        if wanted.per != (self.policy.goals or Goals()).per:
-            raise InputError("--per shapes the split, so a finished study cannot change it. Train or calibrate again.")
-        self.policy.task.under(wanted)
-        check_stored(self, [wanted.within] if wanted.within else [])
-        policy = fit_policy(validation, calibration, training, wanted)
-        context = fit_context_policy(policy, validation, calibration)
-        with files.changing(self.path):
-            self.check_not_replaced()
-            if files.read_record(self.path).policy != self._stored_policy:
-                raise InputError(f"The policy of {self.path} has been changed since it was opened. Open it again.")
-            changed = self.with_record(policy=policy, context=context)
-            if (self.path / files.REPORT).is_dir():
-                report_test_part(changed, self.path / files.REPORT, self.record.subgroups)
-            write_json(self.path / files.RECORD, changed.record.to_dict())
-        self.record, self.policy, self._stored_policy = changed.record, policy, policy
-        return policy
+        self.record = change_policy(self, self._stored_policy, goals).record
+        self.policy = self._stored_policy = self.record.policy
+        return self.policy
 
     def report(
         self,

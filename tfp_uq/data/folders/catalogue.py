@@ -13,6 +13,7 @@ import pandas as pd
 
 from tfp_uq.errors import InputError, listing
 from tfp_uq.inputs.input import Input, input_kinds
+from tfp_uq.io.manifest import MANIFEST, written_in
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "dicomdir"}
 _IDC_SECOND_COPY = "IDC_regular_ps50_idx5/"
@@ -46,7 +47,7 @@ class Catalogue:
 def find_images(root: Path, kind: type[Input]) -> Catalogue:
     """Every image under a folder, in a fixed order, and a reason for each other file."""
     catalogue = Catalogue(pd.DataFrame(), root, is_folder=True)
-    files, visited = [], set()
+    files, visited, ours = [], set(), set[str]()
     top = root.resolve()
 
     def unreadable(error: OSError) -> None:
@@ -61,7 +62,8 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
             subfolders.clear()
             continue
         visited.add(real)
-        for name in sorted(filter(_is_system_name, subfolders + names)):
+        ours.update(prefix + name for name in written_in(Path(folder)))
+        for name in sorted(set(filter(_is_system_name, subfolders + names)) - {MANIFEST}):
             catalogue.skip(prefix + name, "is a hidden or system file")
         subfolders[:] = sorted(name for name in subfolders if not _is_system_name(name))
         if links := {name: Path(folder, name) for name in subfolders if os.path.islink(os.path.join(folder, name))}:
@@ -72,10 +74,12 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
             ranks = _link_ranks(links)
             subfolders.sort(key=lambda name: ranks.get(name, 0))
         for name in sorted(name for name in names if not _is_system_name(name)):
-            if kind.is_file(Path(folder, name)):
-                files.append(prefix + name)
-            else:
+            if not kind.is_file(Path(folder, name)):
                 catalogue.skip(prefix + name, "is not an image")
+            elif prefix + name in ours:
+                catalogue.skip(prefix + name, "is a figure that tfp-uq wrote")
+            else:
+                files.append(prefix + name)
 
     known = set(files)
     copies = {name for name in files if _IDC_SECOND_COPY in name and name.replace(_IDC_SECOND_COPY, "", 1) in known}

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tfp_uq.errors import Unreadable
+
 MAX_PIXELS = 100_000_000
 MAX_SIDE = 30_000
 UNDECLARED = 32  # the `bits` of floats and wide integers, whose type says nothing of their scale

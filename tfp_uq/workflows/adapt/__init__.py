@@ -15,7 +15,7 @@ from tfp_uq.data.loading import load
 from tfp_uq.data.marks import is_drawn_at_random
 from tfp_uq.data.units import with_units
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.errors import InputError, InputWarning, check_seed
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.io.startup import before_keras
@@ -56,6 +56,7 @@ def adapt(
     """
     reading = {} if isinstance(data, Cases) else reading_options(options)
     goals_from(options)
+    check_seed(seed)
     out, wanted = Path(out), (study.policy.goals or Goals()).updated(**options)
     if wanted.per != (study.policy.goals or Goals()).per:
         raise InputError("Before and after must count the same units, so `adapt` cannot change --per.")
