@@ -22,6 +22,7 @@ from scipy import ndimage
 
 import tfp_uq as uq
 from tests.helpers import ROOT, changed, lesions, read_csv, save
+from tfp_uq.errors import Unreadable
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.io.storage import write_json
 from tfp_uq.policy.groups import Group

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfp_uq.layers.curvature import Curvature, Gaussian
 from tfp_uq.layers.randomness import RandomSource, Tensor, mirror_sign
-from tfp_uq.models.laplace.curvature import Curvature, Gaussian
 
 
 @keras.saving.register_keras_serializable("tfp_uq")

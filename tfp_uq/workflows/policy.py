@@ -49,9 +49,7 @@ def describe_policy(study: StudyContents, earlier: Policy) -> str:
             )
             lines.append(f"Kept: {1 - now.mean():.0%} of the {len(now):,} calibration {cases_noun(study.policy)}.{was}")
     if (second := study.record.context) is not None:
-        lines.append(
-            f"With --context: {promise(second) or caveat(second) or 'a second rule applies, with no promise.'}"
-        )
+        lines.append(f"With --context: {promise(second) or caveat(second) or 'a second rule, with no promise.'}")
     if warning := caveat(study.policy):
         lines.append(f"Warning: {warning}")
     return "\n".join(lines)

@@ -13,11 +13,11 @@ from tfp_uq.inference.sampler import Branch, Sampler
 from tfp_uq.io.progress import bar
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.base import posteriors_of
+from tfp_uq.layers.curvature import Gaussian
 from tfp_uq.layers.ensemble import FoldChoice, MemberChoice
 from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.models.conversion import cross_fitted
-from tfp_uq.models.laplace.curvature import Gaussian
 from tfp_uq.models.laplace.update import Head, Independent, without_posterior
 from tfp_uq.structure.ending import with_logits
 from tfp_uq.structure.last_layer import LastLayer
