@@ -16,10 +16,10 @@ from tests.helpers import FIXTURE_STUDY, lesions, read_csv, save
 from tfp_uq.data.units import with_units
 from tfp_uq.errors import InputError
 from tfp_uq.inference.sampler import Sampler
+from tfp_uq.layers import curvature
 from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.models.adapting import from_pixels
 from tfp_uq.models.conversion import cross_fitted
-from tfp_uq.models.laplace import curvature
 from tfp_uq.models.laplace import update as weight_update
 from tfp_uq.models.laplace.last_layers import LastLayers, members_of
 from tfp_uq.models.laplace.update import Head, Independent

@@ -10,11 +10,11 @@ from statsmodels.discrete.discrete_model import Logit
 import tfp_uq as uq
 from tests.helpers import lesions
 from tfp_uq.inference.sampler import Sampler
+from tfp_uq.layers import curvature
 from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.layers.randomness import find_layers
 from tfp_uq.models.adapting import from_pixels
 from tfp_uq.models.conversion import cross_fitted
-from tfp_uq.models.laplace import curvature
 from tfp_uq.models.transfer import feature_head, joined
 
 numpy = ops.convert_to_numpy

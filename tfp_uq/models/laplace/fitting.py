@@ -14,8 +14,8 @@ from tfp_uq.errors import InputError
 from tfp_uq.inputs.feeding import as_model_input
 from tfp_uq.inputs.image.gate import check_finite
 from tfp_uq.io.progress import bar
+from tfp_uq.layers import curvature
 from tfp_uq.layers.laplace import DenseLaplace
-from tfp_uq.models.laplace import curvature
 from tfp_uq.structure.ending import with_logits
 from tfp_uq.structure.last_layer import LastLayer
 from tfp_uq.structure.rebuilding import copied

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import optimize, special
 
 from tfp_uq.io.threads import one_blas_thread
+from tfp_uq.layers import curvature
 from tfp_uq.layers.curvature import Block, Curvature, Gaussian
-from tfp_uq.models.laplace import curvature
 from tfp_uq.tasks import Task
 
 _GAIN_STDDEV, _INTERCEPT_STDDEV = 0.5, 1.0
