@@ -5,7 +5,7 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ def processor() -> str:
     return f"{name}, {os.cpu_count()} logical cores"
 
 
-def race(title: str, tasks: dict[str, Task], rounds: int) -> dict[str, float]:
+def race(title: str, tasks: Mapping[str, Task], rounds: int) -> dict[str, float]:
     """Each task's median seconds over interleaved rounds, after a warm-up. One that returns a float timed itself."""
     seconds = np.empty((rounds + 1, len(tasks)))
     for times in seconds:

@@ -83,7 +83,7 @@ def run(
             np.savez(partial, **arrays)
         shutil.rmtree(folder / "work")
     with np.load(result) as stored:
-        parts = (unpacked(part, stored, split.train.class_names) for part in ("train", "validation", "test"))
+        parts = (unpacked(part, stored, split.train.task) for part in ("train", "validation", "test"))
         return Run(*parts, **json.loads(str(stored["notes"])))
 
 
