@@ -12,6 +12,7 @@ from keras import ops
 
 from tfp_uq import formulas
 from tfp_uq.decisions import REASONS
+from tfp_uq.exports.contract import RAW_LOGITS, RAW_UNFAMILIARITY
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.feeding import input_shape_of
@@ -61,6 +62,12 @@ def observe(
         is_finite = ops.logical_and(is_finite, ops.isfinite(unfamiliarity))
     faults = first_fault(faults, fault_if(ops.logical_not(is_finite), Fault.NO_ANSWER))
     return Observation(logits, unfamiliarity, faults)
+
+
+def raw_outputs(served: Served, seen: Observation) -> dict[str, Tensor]:
+    """What `predict` starts from, before calibration and any check."""
+    scores = {} if served.predictor.familiarity is None else {RAW_UNFAMILIARITY: seen.unfamiliarity}
+    return {RAW_LOGITS: ops.transpose(seen.logits, (1, 0, 2)), **scores}
 
 
 def as_one_unit(policy: Policy, seen: Observation) -> Observation:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -18,17 +17,21 @@ from tfp_uq.exports.answering import (
     as_one_unit,
     decide,
     observe,
+    raw_outputs,
     without_nan,
 )
+from tfp_uq.exports.groups import group_indices
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.image.graph_decoding import require
 from tfp_uq.inputs.serving import Request
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images
+from tfp_uq.structure.graph_defs import remove_xla
 
 Outputs = dict[str, tf.Tensor]
 
 GROUP = tf.TensorSpec((None,), tf.string, "group")
+RAW_SIGNATURE = "raw"
 _LARGEST_EXPORT = 240e6
 
 
@@ -43,6 +46,9 @@ def build_archive(served: Served) -> keras.export.ExportArchive:
     for request, plain, whole in signatures_of(served):
         observed = tf.function(lambda given, read=request.read: see(*read(given)), autograph=False)
         _add_endpoints(archive, served.policy, observed, request.spec, plain, whole)
+    rule = served.preprocessing
+    raw = tf.function(lambda cases: raw_outputs(served, see(cases, rule.serving.screened(cases)[1])), autograph=False)
+    archive.add_endpoint(RAW_SIGNATURE, raw, [rule.serving.spec])
     return archive
 
 
@@ -74,7 +80,10 @@ def _add_endpoints(
             fits = require((count > 0) & (count <= LARGEST_UNIT), f"A unit must have 1 to {LARGEST_UNIT:,} images.")
             with tf.control_dependencies([fits]):
                 seen, count = as_one_unit(policy, tf.nest.map_structure(tf.identity, seen)), 1
-        groups = _group_indices(policy, group[0], count) if group else None
+        groups = None
+        if group:
+            with tf.control_dependencies([require(tf.shape(group[0])[0] == count, "Give one group for each case.")]):
+                groups = group_indices([each.name for each in policy.groups], tf.identity(group[0]))
         return without_nan(in_words(decide(policy, seen, groups), policy.class_names))
 
     archive.add_endpoint(plain, tf.function(alone, autograph=False), [spec])
@@ -82,13 +91,6 @@ def _add_endpoints(
         archive.add_endpoint(
             whole, tf.function(under_whole_policy, autograph=False), [spec, *[GROUP] * bool(policy.groups)]
         )
-
-
-def _group_indices(policy: Policy, names: tf.Tensor, count: Any) -> tf.Tensor:
-    with tf.control_dependencies([require(tf.shape(names)[0] == count, "Give one group for each case.")]):
-        forms = tf.strings.lower(tf.strings.strip(names), encoding="utf-8")
-    matches = tf.equal(forms[:, None], [group.name.lower() for group in policy.groups])
-    return tf.where(tf.reduce_any(matches, 1), tf.argmax(tf.cast(matches, tf.int32), 1, tf.int32), len(policy.groups))
 
 
 def _traced_observation(served: Served, sampler: Sampler, kept: list[tf.Variable]) -> Callable[..., Observation]:
@@ -110,21 +112,14 @@ def in_words(outputs: Outputs, class_names: tuple[str, ...]) -> Outputs:
     }
 
 
-_MUST_COMPILE = "_XlaMustCompile"
-
-
-def remove_xla(folder: Path) -> None:
-    """Keras puts each grouped convolution in a function that must be compiled. TensorFlow can run one as it is,
-    but not once it has fused it with the next operation, so those functions stay, and are never inlined."""
+def free_of_xla(folder: Path) -> None:
+    """A server may lack that compiler. TensorFlow can run a grouped convolution as it is, but not once it has fused
+    it with the next operation, so their functions are never inlined."""
     path = folder / "saved_model.pb"
     saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
-    functions = saved.meta_graphs[0].graph_def.library.function
-    compiled = [function for function in functions if _MUST_COMPILE in function.attr]
-    if not compiled:
+    if not (compiled := remove_xla(saved.meta_graphs[0].graph_def)):
         return
     for function in compiled:
         function.attr["_noinline"].b = True
-    for part in (*compiled, *(node for function in functions for node in function.node_def)):
-        part.attr.pop(_MUST_COMPILE, None)
     path.write_bytes(saved.SerializeToString())
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and of the graph as it was

@@ -15,8 +15,8 @@ import tensorflow as tf
 from tfp_uq import evaluation
 from tfp_uq.errors import InputError
 from tfp_uq.exports.answering import Served
-from tfp_uq.exports.checking import check_export
-from tfp_uq.exports.savedmodel import build_archive, remove_xla, signatures_of
+from tfp_uq.exports.checking import check_saved_model
+from tfp_uq.exports.savedmodel import build_archive, free_of_xla, signatures_of
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inputs.feeding import input_shape_of
 from tfp_uq.inputs.image.preprocessing import Preprocessing
@@ -35,11 +35,11 @@ def write_saved_model(served: Served, study: StudyContents | None, out: Path) ->
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 build_archive(served).write_out(str(stage))
-            remove_xla(stage)
+            free_of_xla(stage)
             _write_extras(stage / "assets.extra", served, study)
         except tf.errors.OpError as error:
             raise OSError(f"{out}: the export could not be written ({error.message}).") from error
-        difference = check_export(stage, served)
+        difference = check_saved_model(stage, served)
         return _add_version(stage, out), difference
 
 

@@ -54,7 +54,7 @@ class Serving:
     name = "values"
 
     def __init__(self, rule: Input) -> None:
-        self.rule = rule
+        self.rule, self.spec = rule, tf.TensorSpec((None, *rule.shape), tf.float32, self.name)
 
     def screened(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         is_finite = ops.isfinite(batch)
@@ -63,11 +63,15 @@ class Serving:
 
     def samples(self) -> np.ndarray:
         """Made-up cases, prepared. Each request's own `sample` stands for them."""
-        return np.random.default_rng(0).normal(size=(4, *self.rule.shape)).astype(np.float32)
+        return self.varied(4)
+
+    def varied(self, count: int) -> np.ndarray:
+        """Made-up cases that lie far apart. Any mixture of two of them has no fault."""
+        return np.random.default_rng(0).normal(size=(count, *self.rule.shape)).astype(np.float32)
 
     def requests(self) -> list[Request]:
         """The first is the default signature's."""
-        return [Request(tf.TensorSpec((None, *self.rule.shape), tf.float32, self.name), self.screened, self.samples())]
+        return [Request(self.spec, self.screened, self.samples())]
 
     def describe(self, signatures: bool) -> str:
         """For the model card of a SavedModel with its `signatures`, or of an ONNX file."""

@@ -11,6 +11,7 @@ from keras import ops
 from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.priors import as_prior
 from tfp_uq.layers.randomness import Tensor, find_layers
+from tfp_uq.layers.resize import Resize
 from tfp_uq.models.backbones import load_backbone
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
 
@@ -54,7 +55,7 @@ def pretrained_trunk(
     x = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)
     size = backbone.network.input_shape[1:3]
     if size != tuple(input_shape[:2]):
-        x = keras.layers.Resizing(*size, antialias=True, name="enlarge")(x)
+        x = Resize(size, name="enlarge")(x)
     stages = keras.tree.flatten(backbone.network(x))
     pooled = [vector for stage in stages for vector in _pooled(stage, backbone.leading_tokens)]
     return keras.Model(pixels, ops.concatenate(pooled, axis=-1), name="trunk")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -38,6 +39,15 @@ class ImageServing(Serving):
 
     def samples(self) -> np.ndarray:
         return np.stack(list(self._samples.values()))
+
+    def varied(self, count: int) -> np.ndarray:
+        """The corners of the colour cube, each with a texture of its own contrast and grain."""
+        rng, images = np.random.default_rng(0), []
+        for colour in itertools.islice(itertools.cycle(itertools.product((40, 215), repeat=3)), count):
+            side = rng.integers(2, max(self.rule.size) + 2)
+            texture = rng.normal(colour, 2 ** rng.uniform(0, 6), (side, side, 3)).clip(5, 250)
+            images.append(resize(texture.astype(np.float32), self.rule.size))
+        return np.stack(images)
 
     def requests(self) -> list[Request]:
         rule, one_image = self.rule, tf.TensorSpec(self.rule.shape)
