@@ -1,5 +1,6 @@
 import dataclasses
 import hashlib
+import itertools
 import json
 import math
 import re
@@ -304,11 +305,12 @@ def test_only_the_last_layer_of_any_model_is_replaced(kind, tmp_path):
         )
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
-    for member, head, weights in zip(members_of(model), heads, fits, strict=True):
-        expected = special.softmax(head.logits(weights, rows).mean(axis=0), axis=1)
+    for member, head, weights, last in zip(members_of(model), heads, fits, itertools.cycle(layers.each)):
+        noiseless = dataclasses.replace(head, features=last.features(images)[None])
+        expected = special.softmax(noiseless.logits(weights, rows)[0], axis=1)
         actual = special.softmax(member(images), axis=1)
         assert len(head.features) == (4 if kind in ("dropout", "cross-fitted") else 1)
-        assert len(head.features) > 1 or np.allclose(actual, expected, atol=1e-4)
+        assert len(members_of(model)) == len(heads) and np.allclose(actual, expected, atol=1e-4)
         assert (actual.argmax(axis=1) == cases.labels).mean() > 0.9
     graph = Sampler(model, 12, 0).graph
     assert sum(isinstance(step.operation, DenseLaplace) for step in graph.tail) == len(heads)

@@ -109,7 +109,16 @@ def test_an_interval_holds_its_value_stays_in_range_and_is_never_a_point(seed):
     for name, (value, low, high) in table.dropna().iterrows():
         least, most = METRICS[name].limits
         assert least - 1e-12 <= low <= value <= high <= most + 1e-12, name
-        assert low < high or name == "nll", name
+        assert low < high or (name == "nll" and not p.logits.any()), name  # all-zero logits have one loss
+
+
+def test_with_many_patients_each_interval_is_about_that_of_a_plain_bootstrap():
+    p, rng = simulated(1200).with_columns(patient=np.arange(1200) // 2), np.random.default_rng(0)
+    rows = (np.add.outer(2 * rng.integers(600, size=600), (0, 1)).ravel() for _ in range(200))
+    again = pd.DataFrame([evaluation.metrics(p[each]) for each in rows])
+    table, plain = evaluation.intervals(p), again.quantile(0.975) - again.quantile(0.025)
+    ratios = ((table.high - table.low) / plain).dropna()
+    assert len(ratios) > 10 and ratios.between(0.75, 1.6).all(), ratios
 
 
 def test_share_interval_is_that_of_the_metrics_table():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfp_uq as uq
@@ -47,8 +48,10 @@ def test_the_random_rows_do_not_depend_on_the_model_and_the_chosen_have_more_inf
     random, chosen = (sheet[sheet.selected_as == mark] for mark in ("random", "chosen"))
     assert len(random) == len(chosen) == 20 and (sheet.label == "").all() and sheet.file.is_unique
     assert not set(random.patient) & set(chosen.patient) and chosen.patient.nunique() == 20
-    information = study.decide(list(chosen.file)).calibrated.mutual_information
-    assert np.median(information) > np.median(study.decide(folder).calibrated.mutual_information)
+    everything = study.decide(folder).calibrated
+    ranks = pd.Series(everything.mutual_information, everything.columns["file"]).rank(pct=True)
+    # The mean rank of 20 random rows is 0.5, with a standard deviation of 0.06.
+    assert ranks[chosen.file].mean() > 0.7 > ranks[random.file].mean() > 0.3
 
     with pytest.warns(InputWarning):
         plain = uq.Study.from_model(network(), site(0).split(), tmp_path / "plain", max_error=0.2)

@@ -162,7 +162,7 @@ def _walks(validation: Evidence, calibration: Evidence, score: str, goals: Goals
 def _if_healthy(validation: Evidence, walk: Walk, score: str, goals: Goals) -> IfHealthy | None:
     """Which classes are healthy is unknown, so this tries the likeliest and gives the most that any could keep."""
     task = validation.cases.task
-    if task.knows_disease or MAX_MISSED not in goals.bounded:
+    if task.knows_disease or MAX_MISSED not in goals.bounded.keys() & {risk.goal for risk in task.risks()}:
         return None
 
     def kept(parts: Sequence[Evidence], wanted: Goals) -> float:

@@ -1,0 +1,216 @@
+"""Every registered input, task and step gives the same answer by every road. A new kind needs only an example here."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfp_uq as uq
+from tests import toys
+from tests.helpers import read_csv, save
+from tfp_uq.cli import main
+from tfp_uq.inputs import INPUTS
+from tfp_uq.policy.steps import STEPS
+from tfp_uq.tasks.kinds import TASKS
+
+COUNT, SIDE = 1080, 6
+SIGNS = np.array(["a", "b", "c"])
+LABELS = {  # from each case's three hidden signs
+    "classes": lambda signs: np.where(signs[:, 0] > 0, "lesion", "normal"),
+    "grades": lambda signs: np.digitize(signs[:, 0], (-0.5, 0.5)),
+    "findings": lambda signs: ["|".join(SIGNS[row]) or "No Finding" for row in signs > 0],
+    "triage": lambda signs: np.digitize(signs[:, 0], (-0.5, 0.5)),
+}
+WRITERS = {  # a file that shows the signs, and the model to train on such files
+    "image": (
+        ".png",
+        lambda path, values: save(path, np.uint8(128 + 20 * values)),
+        ("compact-cnn", "--width", 0.25, "--epochs", 4),
+    ),
+    "trace": (".trace", lambda path, values: np.savetxt(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    input: str
+    task: str
+    options: tuple[str, ...] = ()
+    signature: str = "serving_default"
+
+
+EXAMPLES = {
+    "images of patches": Example("image", "classes"),
+    "grades by site": Example(
+        "trace", "grades", ("--grades", "0,1,2", "--tolerance", "1", "--within", "site"), "in_group"
+    ),
+    "findings": Example("trace", "findings", ("--multi-label", "--rule-out", "0.3")),
+    "triage of units": Example("trace", "triage", ("--triage", "--per", "visit"), "unit"),
+}
+
+
+def write_cases(folder, example, count, seed):
+    """Each visit has two cases with the same signs."""
+    rng, rows = np.random.default_rng(seed), np.arange(count)
+    signs = np.repeat(rng.normal(size=(count // 2, 3)), 2, axis=0)
+    suffix, write, _ = WRITERS[example.input]
+    (folder / "cases").mkdir()
+    for row, shown in enumerate(signs + rng.normal(0, 0.3, signs.shape)):
+        write(folder / "cases" / f"{row:03}{suffix}", (shown + rng.normal(0, 0.3, (SIDE, SIDE, 3))).clip(-6, 6))
+    sheet = {
+        "file": [f"{row:03}{suffix}" for row in rows],
+        "label": LABELS[example.task](signs),
+        "patient": [f"P{seed}-{row // 6}" for row in rows],
+        "visit": [f"V{seed}-{row // 2}" for row in rows],
+        "site": np.where(rows // 6 % 2, "North", "South"),
+    }
+    places = {"x": rows % 2 * SIDE, "y": rows // 2 % 3 * SIDE} if example.input == "image" else {}
+    pd.DataFrame(sheet | places).to_csv(folder / "sheet.csv", index=False)
+    return [folder / "cases", "--labels", folder / "sheet.csv"]
+
+
+def run(*words):
+    assert main(list(map(str, words))) == 0
+
+
+@dataclasses.dataclass
+class Made:
+    """A study, new cases, and what the command `predict` says of them."""
+
+    example: Example
+    path: Path
+    trained_on: list
+    new: list
+    table: pd.DataFrame
+
+    @property
+    def study(self):
+        return uq.Study.load(self.path)
+
+    @property
+    def files(self):
+        return sorted(self.new[0].iterdir())
+
+    def check(self, probabilities, reasons, rows=slice(None)):
+        stated = self.table.filter(regex="^p_").astype(float).to_numpy()
+        np.testing.assert_allclose(probabilities, stated[rows], atol=1e-4)
+        assert list(reasons) == self.table.refer_reason[rows].tolist()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def with_toys():
+    with toys.registered():
+        yield
+
+
+@pytest.fixture(scope="module")
+def studies(with_toys, tmp_path_factory):
+    def make(example):
+        folder = tmp_path_factory.mktemp("contract")
+        data, new = write_cases(folder, example, COUNT, 0), write_cases(tmp_path_factory.mktemp("new"), example, 40, 1)
+        quickly = ("--folds", 1, "--augment", "none", "--batch-size", 32, "--learning-rate", 0.02, "--draws", 4)
+        options = (
+            "--model",
+            *WRITERS[example.input][2],
+            "--augment",
+            "none",
+            "--max-error",
+            0.45,
+            "--max-missed",
+            0.45,
+        )
+        run("train", *data, *quickly, *options, *example.options, "--out", folder / "study")
+        run("predict", folder / "study", *new, "--out", folder / "new.csv")
+        return Made(example, folder / "study", data, new, read_csv(folder / "new.csv"))
+
+    return {name: make(example) for name, example in EXAMPLES.items()}
+
+
+@pytest.fixture(params=EXAMPLES)
+def made(request, studies):
+    return studies[request.param]
+
+
+def test_every_registered_kind_has_an_example_that_keeps_some_cases(studies):
+    opened = [made.study for made in studies.values()]
+    policies = [policy for study in opened for policy in (study.policy, study.record.context) if policy]
+    assert {study.preprocessing.kind for study in opened} == set(INPUTS)
+    assert {policy.task.kind for policy in policies} == set(TASKS)
+    assert {type(step) for policy in policies for step in policy.steps} == set(STEPS)
+    assert all("false" in set(made.table.refer) for made in studies.values())
+
+
+def test_a_policy_is_plain_data_and_says_each_steps_sentence(made):
+    for policy in filter(None, (made.study.policy, made.study.record.context)):
+        assert uq.Policy.from_dict(json.loads(json.dumps(policy.to_dict(), allow_nan=False))) == policy
+        assert "Modesty: Logits stop at" in str(policy) and "95% confidence" in str(policy)
+
+
+def test_the_reopened_study_repeats_its_report(made, tmp_path):
+    run("predict", made.path, *made.trained_on, "--out", tmp_path / "all.csv")
+    reported, again = read_csv(made.path / "report" / "predictions.csv"), read_csv(tmp_path / "all.csv")
+    again = again.set_index(again.iloc[:, 0].map(lambda name: Path(name).name)).loc[reported.iloc[:, 0]]
+    np.testing.assert_allclose(*(table.filter(regex="^p_").astype(float) for table in (again, reported)), atol=1e-5)
+    for column in ("prediction", "refer_reason", "prediction_set", "label"):
+        assert again[column].tolist() == reported[column].tolist()
+
+
+def test_python_agrees_with_the_command_in_any_batch(made):
+    study = made.study
+    cases = study.load_data(made.new[0], made.new[2])
+    decided = study.decide(cases)
+    made.check(decided.probabilities, decided.refer_reason)
+    some = study.decide(cases[np.arange(4)])
+    made.check(some.probabilities, some.refer_reason, slice(len(some)))
+
+
+def test_the_savedmodel_agrees(made, tmp_path):
+    study = made.study
+    signature = tf.saved_model.load(str(uq.export(study, tmp_path).path)).signatures[made.example.signature]
+    spec = study.preprocessing.serving.requests()[0].spec
+    rule, sites = study.preprocessing, read_csv(made.new[2]).site
+    cases = [
+        file.read_bytes() if spec.dtype == tf.string else rule.prepare(rule.decode(str(file), ""))
+        for file in made.files
+    ]
+    group = {"group": tf.constant(sites.str.upper())} if study.policy.groups else {}
+    requests = [cases[at : at + 2] for at in range(0, len(cases), 2)] if study.policy.units else [cases]
+    answers = [signature(**{spec.name: tf.constant(np.array(each, object).tolist())}, **group) for each in requests]
+    answer = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
+    made.check(answer["probabilities"], answer["refer_reason"].astype(str))
+    named = answer["prediction"].astype(str).reshape(len(made.table), -1)
+    assert ["|".join(filter(None, row)) for row in named] == made.table.prediction.tolist()
+    assert all(np.isfinite(values).all() for values in answer.values() if values.dtype.kind == "f")
+
+
+def test_the_onnx_file_writes_the_same_table(made, tmp_path):
+    pytest.importorskip("tf2onnx")
+    run("export", made.path, "--format", "onnx", "--out", tmp_path)
+    run("predict", tmp_path / "model.onnx", *made.new, "--out", tmp_path / "new.csv")
+    pd.testing.assert_frame_equal(*map(pd.read_csv, (tmp_path / "new.csv", made.path.parent / "new.csv")), atol=1e-3)
+
+
+def test_an_unreadable_case_is_referred_and_the_rest_are_decided(made, tmp_path):
+    new = write_cases(tmp_path, made.example, 40, 1)
+    min(new[0].iterdir()).write_text("damaged")
+    assert main(list(map(str, ["predict", made.path, *new, "--out", tmp_path / "new.csv"]))) == 3
+    table = read_csv(tmp_path / "new.csv")
+    assert table.refer[0] == "true" and table.refer_reason[0].startswith("unreadable")
+    made.check(table.filter(regex="^p_")[1:].astype(float), table.refer_reason[1:], slice(1, None))
+
+
+def test_the_later_commands_take_it(made, tmp_path, cli):
+    local = write_cases(tmp_path, made.example, 240, 2)
+    for command, says in [
+        (("monitor", made.path, *made.new, "--out", tmp_path / "drift"), "No drift"),
+        (("report", made.path, "--data", *made.new, "--out", tmp_path / "outside"), "outside"),
+        (("select", made.path, *made.new, "--count", 8, "--out", tmp_path / "next.csv"), "next.csv"),
+        (("adapt", made.path, *local, "--out", tmp_path / "local"), "Report"),
+        (("policy", tmp_path / "local", "--max-error", 0.6), "Kept: "),
+    ]:
+        status, printed = cli(*command)
+        assert status == 0 and says in printed, printed
