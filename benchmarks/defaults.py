@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import tfp_uq as uq
+from benchmarks.reproducing import frozen_features
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.members import train_model
-from tfp_uq.workflows.fitting import checked_trunk, features_of
-from tfp_uq.workflows.train import make_plan
+from tfp_uq.training.recipes import Recipe
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +25,10 @@ def main(given: argparse.Namespace) -> None:
     split = split._replace(calibration=split.calibration[:0], test=split.test[:0])
 
     for name in given.models.split(","):
-        started, plan = time.monotonic(), make_plan(split, None, name, (), False, {"epochs": given.epochs})
-        frozen = features_of(plan, checked_trunk(plan), None)
+        started, recipe = time.monotonic(), Recipe(name, epochs=given.epochs).for_augmentation(split.train.augment)
+        frozen = frozen_features(recipe, split[:2])
         with tempfile.TemporaryDirectory() as work:
-            progress = train_model(plan.recipe, split, Path(work), Devices(), frozen).progress
+            progress = train_model(recipe, split, Path(work), Devices(), frozen).progress
         best = progress.history[progress.best_epoch - 1]
         figures = ", ".join(f"{metric} {best['val_' + metric]:.3f}" for metric in ("nll", "auc", "accuracy"))
         print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)

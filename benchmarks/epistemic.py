@@ -11,11 +11,11 @@ import numpy as np
 
 import tfp_uq as uq
 from benchmarks.printing import print_table
+from benchmarks.reproducing import frozen_features
 from tfp_uq.data.splitting import linked_groups
-from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.training.devices import Devices
-from tfp_uq.training.members import load_trunk, train_model
+from tfp_uq.training.members import train_model
 from tfp_uq.training.recipes import Recipe
 
 SHARES = {"a tenth": 0.1, "a third": 1 / 3, "all": 1.0}
@@ -34,9 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def main(given: argparse.Namespace) -> None:
     split = uq.data.load(given.data, given.labels).split()
     name, _ = split.train.preprocessing.default_model(len(split.train))
-    frozen = None
-    if Recipe(name).is_frozen:
-        frozen = FrozenFeatures(load_trunk(Recipe(name), split.train.input_shape), split[:3])
+    frozen = frozen_features(Recipe(name), split[:3])
     patients = linked_groups(split.train.table)
     place = np.random.default_rng(0).permutation(patients.max() + 1)[patients] / (patients.max() + 1)
 

@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -60,6 +60,10 @@ def without_calibration(split: uq.data.Split, joins: str = "train") -> uq.data.S
     return split._replace(**{joins: joined}, calibration=split.calibration[:0])
 
 
+def frozen_features(recipe: Recipe, parts: Sequence[uq.data.Cases], saved: Path | None = None) -> FrozenFeatures | None:
+    return FrozenFeatures(load_trunk(recipe, parts[0].input_shape), parts, saved) if recipe.is_frozen else None
+
+
 def run(
     folder: Path,
     split: uq.data.Split,
@@ -106,10 +110,7 @@ def _train(
         log.info(f"Epoch {len(history)}: {latest.format(**history[-1])}")
         return patience is not None and len(history) - Progress(history).best_epoch >= patience
 
-    started, frozen = time.monotonic(), None
-    if recipe.is_frozen:
-        whole = dataclasses.replace(split.train, table=pd.concat([part.table for part in split]))
-        frozen = FrozenFeatures(load_trunk(recipe, whole.input_shape), whole, work / "features.npz")
+    started, frozen = time.monotonic(), frozen_features(recipe, split, work / "features.npz")
     train, watched = (part[sample_rows(len(part), _SAMPLE)] for part in (split.train, split.validation))
     own_build, _, examples = prepare(recipe, split.train, watched, frozen)
     checkpoint, gives_up = work / "checkpoint.npz", has_stalled if patience else None
