@@ -23,6 +23,7 @@ MAX_BYTES = 1 << 30
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 MISSING = frozenset({"", "na", "n/a", "nan", "null", "<na>", "?", *_SPREADSHEET_ERRORS})
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _ROWS_TO_INSPECT = 50
 _NOTES = "tfp_uq_notes"
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -101,6 +102,8 @@ def find_column(table: pd.DataFrame, name: str, source: object) -> str:
 def as_text(cell: Any) -> str:
     """A cell as its reader sees it: trimmed, and 7 where a spreadsheet holds 7.0."""
     if not isinstance(cell, str):
+        if pd.api.types.is_list_like(cell):
+            return str([as_text(item) for item in cell])
         if pd.isna(cell):
             return ""
         return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
@@ -156,9 +159,10 @@ def _workbook_rows(path: Path, is_heading: Callable[[str], bool]) -> tuple[Rows,
 
 def _decoded(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
-    unicode = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    # A byte-order mark outranks --encoding, which may be meant for another of the command's tables.
+    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), encoding)
     try:
-        text = content.decode(encoding or unicode).removeprefix("\ufeff")
+        text = content.decode(encoding or "utf-8")
     except LookupError:
         raise InputError(f"--encoding '{encoding}' is not known. Examples are utf-8, cp1250 and big5.") from None
     except UnicodeError:

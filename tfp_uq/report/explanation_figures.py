@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from tfp_uq.decisions import Decisions
+from tfp_uq.io.numbers import read_numbers
 from tfp_uq.report.image_figures import show
 from tfp_uq.report.style import COLOURS, RenderedFigure, panels, short
 
@@ -31,7 +32,7 @@ def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, 
 def slide(name: str, patient: str, patches: Decisions) -> RenderedFigure:
     """One patient's patches at their coordinates."""
     columns, task = patches.calibrated.columns, patches.task
-    down, across = (_grid_positions(columns[axis].astype(int)) for axis in "yx")
+    down, across = (_grid_positions(read_numbers(columns[axis], axis).astype(int)) for axis in "yx")
     layers = {}
     if not task.knows_disease:
         layers["Decided class"] = (patches.prediction, "classes")

@@ -14,6 +14,7 @@ from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation.calibration import CalibrationError
 from tfp_uq.evaluation.resampling import aurc_intervals, groups
+from tfp_uq.io.numbers import read_numbers
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions
@@ -109,7 +110,7 @@ def subgroup_rows(column: np.ndarray, name: str) -> dict[str, np.ndarray]:
     found = groups(column)
     if len(found) <= _MOST_SUBGROUPS:
         return found
-    values = pd.to_numeric(pd.Series(column).astype(str).str.replace(",", "."), "coerce")
+    values = pd.Series(read_numbers(column, name))
     if values.notna().mean() < 0.5 or name in ("patient", "file"):
         raise InputError(f"Column '{name}' has {len(found):,} values; a subgroup may have {_MOST_SUBGROUPS}.")
     quartiles = values.groupby(pd.qcut(values, 4, duplicates="drop"), observed=True)

@@ -12,6 +12,7 @@ import scipy
 
 from tfp_uq.data.units import SLIDE_NAMES, forms_of
 from tfp_uq.errors import InputError
+from tfp_uq.io.numbers import read_numbers
 from tfp_uq.io.tables import key
 from tfp_uq.policy.recalibration import are_unfamiliar, familiar_limit, fit_linear
 from tfp_uq.policy.step import Step
@@ -124,9 +125,7 @@ def _slides(raw: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         raise InputError(
             "Context needs each patch's place: IDC's file names, or a sheet (--labels) with x, y and patient."
         )
-    places = np.transpose(
-        [pd.to_numeric(pd.Series(named[axis]).astype(str).str.replace(",", "."), "coerce") for axis in "xy"]
-    )
+    places = np.transpose([read_numbers(named[axis], axis, named[other]) for axis, other in ("xy", "yx")])
     owners = pd.DataFrame({name: forms_of(named[name]) for name in ("patient", *SLIDE_NAMES) if name in named})
     if lacking := int((~np.isfinite(places).all(axis=1) | (owners.patient == "")).sum()):
         raise InputError(f"Context needs a patient and numbers for x and y, which {lacking:,} patches lack.")
@@ -135,4 +134,4 @@ def _slides(raw: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             "Many patches of one patient lie at the same x and y. Tell their slides apart in a column `slide`."
         )
     for rows in owners.groupby(list(owners)).indices.values():
-        yield rows, places[rows].astype(float)
+        yield rows, places[rows]
