@@ -9,6 +9,7 @@ from tfp_uq.drift.result import stated
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError, Notice
 from tfp_uq.policy import Policy
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions, concatenated, count_folds
 from tfp_uq.study.contents import StudyContents
 
@@ -70,6 +71,7 @@ def side_by_side(
         reference = reference.with_columns(patient=reference.columns[unit])
     if unit in new.columns and "patient" not in new.columns:
         new = new.with_columns(patient=new.columns[unit])
+    policy = for_lone_images(policy)  # as `predict --images-out` writes them
     as_given = Policy.of(policy.task, operating_point=policy.operating_point)
     rule = Policy.of(
         policy.task, temperature=policy.temperature, operating_point=policy.operating_point, scaling=policy.scaling

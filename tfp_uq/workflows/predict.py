@@ -79,6 +79,9 @@ def predict_to_files(study: StudyContents, files: Listed, request: Request) -> l
         table = images = table_of_files(files, decided, policy)
     else:
         table, images = tables_of_units(files, raw, decided, policy)
+    if request.context and raw is not None:  # for `monitor`
+        alone = study.policy.apply(raw).to_frame()[[f"p_{name}" for name in study.class_names]]
+        table[list(alone.add_prefix("alone_"))] = alone.set_axis(files.readable.index)
     if np.any(stopped):  # two pairs of draws cannot tell it
         table.loc[files.readable.index[stopped], "epistemic"] = np.nan
 
