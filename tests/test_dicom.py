@@ -5,6 +5,7 @@ import struct
 
 import imagecodecs
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 from PIL import Image
@@ -12,6 +13,7 @@ from pydicom import encaps, uid
 
 import tfp_uq as uq
 from tfp_uq.data import read_image
+from tfp_uq.data.overlap import check_no_overlap
 from tfp_uq.inputs.image.decoding import decode, looks_like_image
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -205,3 +207,45 @@ def test_files_of_one_patient_share_a_hash(write):
     for name in (None, " ", "0", "000000", "Anonymous", "ANONYMIZED", "unknown", "N/A", "XXXX", "Patient ID", "---"):
         assert patient(PatientID=name, IssuerOfPatientID="Graz") == "", name
     assert patient() == ""
+
+
+@pytest.fixture
+def scans(write, tmp_path):
+    def folder(name, ids):
+        (tmp_path / name).mkdir()
+        for at, patient in enumerate(ids):
+            pixels = np.random.default_rng([at, *name.encode()]).integers(0, 256, (16, 16), np.uint8)
+            write(pixels, 8, PatientID=patient).rename(tmp_path / name / f"{at:02}.dcm")
+        return tmp_path / name, pd.DataFrame({"file": [f"{at:02}" for at in range(len(ids))]}).assign(
+            label=lambda sheet: sheet.index % 2
+        )
+
+    return folder
+
+
+def test_a_patients_files_stay_together_and_the_id_reaches_nothing(scans):
+    folder, sheet = scans("set", [f"MRN{at // 3}" for at in range(24)])
+    cases = uq.data.load(folder, sheet)
+    assert pd.factorize(cases.patients)[0].tolist() == [at // 3 for at in range(24)]
+    assert sum(len({int(file[:2]) // 3 for file in part.table.file}) for part in cases.split()) == 8
+    told = cases.table.to_csv() + repr(cases.audit)
+    assert "24 images into 8 patients" in told and "by image" not in told
+    assert "MRN" not in told and decode(folder / "00.dcm").patient[:8] not in told
+
+
+def test_the_files_patients_join_the_sheets(scans):
+    folder, sheet = scans("set", ["A", "A", "B", "B", "", "C", "C", ""])
+    patients = uq.data.load(folder, sheet.assign(patient=["", "1", "2", "3", "3", "", "", ""])).patients.tolist()
+    assert patients == ["1", "1", "2", "2", "2", patients[5], patients[5], ""] and patients[5].startswith("person-")
+
+
+def test_one_id_for_all_files_is_ignored(scans):
+    cases = uq.data.load(*scans("set", ["SITE7"] * 4))
+    assert cases.patients is None and "was ignored" in str(cases.audit)
+
+
+def test_sets_that_were_loaded_apart_overlap_only_where_their_patients_do(scans):
+    first, other, shared = (uq.data.load(*scans(ids, ids)) for ids in ("AABB", "CCDD", "EEEB"))
+    check_no_overlap(first, other)
+    with pytest.raises(uq.InputError, match=r"1 images by PatientID \(03\.dcm\)"):
+        check_no_overlap(first, shared)

@@ -126,3 +126,17 @@ def test_the_report_says_how_the_table_was_read(table, tmp_path, caplog):
     facts = json.loads((tmp_path / "out" / "metrics.json").read_bytes())["facts"]["The table"]
     assert "True labels in 'truth'" in facts and "p_złośliwy" in facts and "line 2" in facts and facts in caplog.text
     assert report.metrics.value["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize("mark", ["unknown", "-1"])
+@pytest.mark.parametrize("columns", [("probability", "{p}"), ("p_0,p_1", "{q},{p}")])
+def test_a_row_whose_label_is_not_known_is_left_out(mark, columns, table):
+    path = table(f"label,{columns[0]}", "{true}," + columns[1])
+    path.write_text(path.read_text() + f"\n{mark}," + columns[1].format(p=0.5, q=0.5))
+    given = read(path)
+    assert given.predictions.labels.tolist() == TRUE.tolist() and "line 22" in given.warnings[0]
+
+
+def test_a_score_is_read_with_the_tables_decimal_mark(table):
+    for cells, score in (("{true};{p};1,250", 1250), ("{true};{p};1.250", 1.25)):
+        assert set(read(table("label;p_1;unfamiliarity", cells)).predictions.scores["unfamiliarity"]) == {score}

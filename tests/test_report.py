@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import tfp_uq as uq
 from tests.helpers import lesions, python, read_csv, simulated
 from tfp_uq.data.given import as_cases
-from tfp_uq.data.sheets.reading import Columns
+from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.reading import read_predictions
 from tfp_uq.report.background import Background

@@ -243,7 +243,7 @@ def test_a_medmnist_files_classes_get_their_real_roles_or_none(name, classes, he
         and cases.labels.tolist() == [0, 1]
         and Roles.of(classes).healthy == (() if healthy is None else (healthy,))
     )
-    assert Roles.of(classes, positive_class=0).healthy == 1
+    assert Roles.of(classes, positive_class=0).healthy == (1,)
     assert load(path, class_names=("0", "1")).labels.tolist() == [0, 1]  # for a stored study
 
 

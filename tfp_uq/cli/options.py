@@ -71,6 +71,9 @@ def add_subgroup(parser: argparse.ArgumentParser) -> None:
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a folder of images, or an .npz file")
     group = add_labels(parser)
+    for name, meaning in (("unknown", "means not known, such as -1"), ("keep", "is a class, though it sounds unknown")):
+        summary = f"a label that {meaning}; repeatable"
+        group.add_argument(f"--{name}-label", dest=f"{name}_labels", action="append", metavar="L", help=summary)
     group.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
     group.add_argument("--mpp", type=float, metavar="M", help="the images' microns per pixel, which `slide` needs")
     group.add_argument(

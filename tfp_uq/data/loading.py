@@ -16,6 +16,7 @@ from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.folders.catalogue import Catalogue, kind_in, read_names
 from tfp_uq.data.folders.reading import check_unread_sheets, open_sheet, read_folder
 from tfp_uq.data.marks import count_unlabelled, sample_fault
+from tfp_uq.data.patients import add_stated_patients
 from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.sheets.reading import join_sheet, listed_files, read_sheet
 from tfp_uq.data.source import Source
@@ -51,6 +52,8 @@ def load(
     mpp: float | None = None,
     multi_label: bool = False,
     healthy_class: str | Sequence[str] | None = None,
+    unknown_labels: str | Sequence[str] | None = None,
+    keep_labels: str | Sequence[str] | None = None,
     **other_tasks: bool,
 ) -> Cases:
     """Find, check and label images. What was skipped, and why, is in the result's `audit`.
@@ -74,9 +77,12 @@ def load(
         multi_label: An image can have several labels: columns of 1 and 0, with -1 or an empty cell for unknown,
             or cells such as `A|B`. A matrix in which some row has two says so itself; `class_names` names its columns.
         healthy_class: With several labels, a column or name that means no finding, and so is no label.
+        unknown_labels: Labels that mean "not known", such as `-1`. Their images are skipped.
+        keep_labels: Labels that are classes, though they sound like "not known".
     """
     flags = {"multi_label": multi_label, **other_tasks}
     reader = task_for(class_names, take_kind(flags)).label_reader(healthy_class)
+    reader.expect(unknown_labels, keep_labels)
     if flags:
         raise InputError(f"Unknown setting {listing(flags)}.")
     given = {"size": size, "intensity": intensity, "frame": frame, "mpp": mpp}
@@ -111,6 +117,7 @@ def load(
             f"{origin} has no labels: put images in one folder for each class, or give a sheet with --labels."
         )
 
+    catalogue.table["label"] = reader.screened(catalogue.table.label, origin)
     source = Source(catalogue.table.file, catalogue.root, array)
     if isinstance(data, str | Path):
         source.origin = Path(data).expanduser().resolve()
@@ -121,6 +128,7 @@ def load(
         if column in table:
             table[column], merged = unify(table[column], what)
             catalogue.warnings += merged
+    catalogue.notes += add_stated_patients(table, inspections)
     if "patient" in table and not table.patient.any():
         del table["patient"]
     task, truth = reader.coded(table.label, origin)
@@ -185,7 +193,7 @@ def _keep_usable(catalogue: Catalogue, source: Source, rule: Input, origin: str)
         if not isinstance(found, Inspection):
             catalogue.skip(file, found.reason)
         elif not label:
-            catalogue.skip(file, "has an empty label or no class folder")
+            catalogue.skip(file, "has an unknown or empty label, or no class folder")
         elif not part:
             catalogue.skip(file, "belongs to no part of the given split")
         else:

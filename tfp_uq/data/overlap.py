@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, source_of, split_as
-from tfp_uq.data.marks import may_only_train
+from tfp_uq.data.marks import WAY_OUT, check_whole_sample, may_only_train
+from tfp_uq.data.patients import stated_patients
 from tfp_uq.data.splitting import check_apart, linked_groups, stratified_parts, without_leaks
 from tfp_uq.errors import InputError
 from tfp_uq.io.names import PARTS
@@ -46,6 +47,19 @@ def split_unseen(cases: Cases, trained_on: Cases | None, seed: int) -> tuple[Spl
     return split, knows_training
 
 
+def without_chosen(cases: Cases) -> Cases:
+    """Those that may judge a model. `select` chooses the cases that it finds hardest."""
+    check_whole_sample(cases.audit)
+    if (chosen := may_only_train(cases.table, linked_groups(cases.table))).all():
+        raise InputError(f"`select` chose all of these cases, so they are no random sample. {WAY_OUT}")
+    if not chosen.any():
+        return cases
+    log.info(said := f"{chosen.sum():,} images that `select` chose are no random sample, and were left out.")
+    return dataclasses.replace(
+        cases[~chosen], audit=dataclasses.replace(cases.audit, warnings=[*cases.audit.warnings, said])
+    )
+
+
 def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certifies: bool) -> None:
     """A bound holds only on cases that the model never saw. That is checked, or else the user must state it."""
     if is_stated or not certifies:
@@ -65,8 +79,14 @@ def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certif
 
 def check_no_overlap(trained_on: Cases, *unseen: Cases) -> None:
     why = "A model is judged only on cases that it has never seen: remove them."
-    tables = pd.concat([part.table for part in unseen])
-    check_apart(trained_on.table, tables, "The data overlaps with what the model was trained on, in", why)
+    tables = pd.concat([_identified(part) for part in unseen])
+    check_apart(_identified(trained_on), tables, "The data overlaps with what the model was trained on, in", why)
+
+
+def _identified(cases: Cases) -> pd.DataFrame:
+    """With the files' own patients, who have other names in each set that is loaded."""
+    found = source_of(cases).found
+    return cases.table.assign(person=pd.Series(stated_patients(list(found.values())), list(found), object))
 
 
 def kept_apart(split: Split) -> Split:
@@ -74,7 +94,9 @@ def kept_apart(split: Split) -> Split:
     parts = split._asdict()
     for earlier, later in itertools.combinations(parts, 2):
         opening = f"The parts of this split overlap: {earlier} and {later} share"
-        check_apart(parts[earlier].table, parts[later].table, opening, "`Cases.split` keeps those together.")
+        check_apart(
+            _identified(parts[earlier]), _identified(parts[later]), opening, "`Cases.split` keeps those together."
+        )
         if source_of(parts[earlier]) is not source_of(parts[later]):
             groups = linked_groups(parts[later].table)
             is_seen = np.isin(groups, groups[near_copies_of(parts[earlier], parts[later])])

@@ -16,11 +16,11 @@ SHARES = (0.60, 0.10, 0.15, 0.15)
 _ATTEMPTS = 200
 
 
-def linked_groups(table: pd.DataFrame) -> np.ndarray:
+def linked_groups(table: pd.DataFrame, by: Sequence[str] = ("patient", "digest", "copy_group")) -> np.ndarray:
     """A number for each case, shared by cases that a patient or a copy links."""
     rows = np.arange(len(table))
     links = [np.stack([rows, rows])]
-    for column in {"patient", "digest", "copy_group"} & set(table):
+    for column in set(by) & set(table):
         values = table[column].astype(object).fillna("").to_numpy()
         first = pd.Series(rows).groupby(values).transform("first").to_numpy()
         links.append(np.stack([rows, first])[:, values != ""])
@@ -29,10 +29,10 @@ def linked_groups(table: pd.DataFrame) -> np.ndarray:
 
 def check_apart(one: Any, other: Any, opening: str, why: str) -> None:
     """Refuse two sets of cases that share an image or a patient. Each is a table, or a mapping of columns."""
-
-    for column, what in (("digest", "images"), ("copy_group", "images"), ("patient", "patients")):
+    shared = {"digest": "images", "copy_group": "images", "patient": "patients", "person": "images by PatientID"}
+    for column, what in shared.items():
         known = {same_form(str(value)) for value in set(one.get(column, ())) if pd.notna(value)} - {""}
-        shown = other.get("file" if what == "images" else column, other.get(column, ()))
+        shown = other.get(column if column == "patient" else "file", other.get(column, ()))
         pairs = set(zip(other.get(column, ()), shown, strict=False))
         if names := sorted({str(name) for value, name in pairs if same_form(str(value)) in known}):
             raise InputError(f"{opening} {len(names):,} {what} ({listing(names)}). {why}")

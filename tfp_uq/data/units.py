@@ -12,7 +12,8 @@ import pandas as pd
 from tfp_uq.data.audit import BY_IMAGE
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.marks import MARK
-from tfp_uq.data.sheets.columns import PATIENT_NAMES, STAND_IN, unit_note, unless_missing
+from tfp_uq.data.sheets.columns import PATIENT_NAMES, unless_missing
+from tfp_uq.data.sheets.patients import STAND_IN, unit_note
 from tfp_uq.errors import InputError, Notice, listing
 from tfp_uq.io.names import same_form
 from tfp_uq.io.tables import as_text, find_column, key
@@ -49,9 +50,21 @@ def forms_of(values: Any) -> np.ndarray:
     )
 
 
+def check_not_the_label(values: Any, labels: Any, name: str) -> None:
+    """A new image has no true label, so no rule can depend on it, under whatever heading."""
+    groups = pd.Series(np.asarray(labels)).groupby(forms_of(values))
+    if 1 < groups.ngroups < len(values) and (groups.nunique() == 1).all():
+        raise InputError(
+            f"Each group of '{name}' has one true label, and that is not known when a new image is decided. Give "
+            "--within a column that is known beforehand, such as the site. --max-missed bounds each disease."
+        )
+
+
 def unit_numbers(columns: Any, name: str) -> np.ndarray:
     """A number for each image's unit, from 0 in order of appearance. `columns` is a table or a mapping."""
     column = column_named(columns, name, f"Decisions are made for each '{name}'")
+    if column == "label":
+        raise InputError("--per cannot be the label, which is not known when a new image is decided.")
     forms = forms_of(columns[column])
     if (forms == "").any():
         files = np.asarray(columns["file"])[forms == ""] if "file" in columns else np.flatnonzero(forms == "")

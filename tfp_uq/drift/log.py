@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.sheets.columns import (
-    FILE_NAMES,
-    PATIENT_NAMES,
-    Columns,
-    check_not_rounded,
-    patient_column,
-    unit_column,
-    unless_missing,
-)
+from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.drift.samples import UNFAMILIARITY
 from tfp_uq.errors import InputError, listing
-from tfp_uq.io.names import same_form, unify, whole_number
-from tfp_uq.io.tables import find_column, key, notes_of, read_table
+from tfp_uq.io.names import same_form
+from tfp_uq.io.tables import key
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import numbers_in, refuse
+from tfp_uq.predictions_csv.opening import Opened
 from tfp_uq.tasks import Task
-from tfp_uq.tasks.classes.probability_columns import is_probability_heading, probability_columns
+from tfp_uq.tasks.classes.probability_columns import probability_columns
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -37,49 +29,26 @@ class Log(NamedTuple):
 
 
 def read_log(path: Path, task: Task, named: Columns, encoding: str | None = None) -> Log:
-    headings = {*FILE_NAMES, *PATIENT_NAMES, UNFAMILIARITY, *map(key, filter(None, dataclasses.astuple(named)))}
-    table = read_table(path, lambda cell: key(cell) in headings or is_probability_heading(cell), encoding)
-    notes, warnings = notes_of(table), []
-    table = table.map(unless_missing)
-    of_class = _class_columns(table, task, path)
-    answered = (table[list(of_class.values())] != "").any(axis=1)
-    if not answered.any():
+    opened = Opened(path, named, encoding)
+    of_class = _class_columns(opened.table, task, path)
+    # The study's own cases were decided without their neighbours.
+    of_class = {at: f"alone_{name}" if f"alone_{name}" in opened.table else name for at, name in of_class.items()}
+    read = list(of_class.values())
+    if not (answered := (opened.table[read] != "").any(axis=1)).any():
         raise InputError(f"{path}: no row has probabilities.")
-    if not answered.all():
-        warnings.append(f"Left out for having no probabilities: line {listing(table.index[~answered])}.")
-    table = table[answered]
-
-    keys = {key(column): column for column in table}
-    files = [column for column in table if key(column) in FILE_NAMES and key(column) != key(named.patient)]
-    file = find_column(table, named.file, path) if named.file else keys.get("file", next(iter(files), None))
-    exact = "patient" in keys and not named.patient
-    patient = keys["patient"] if exact else patient_column(table, named, path)
-    if file and (repeats := table.duplicated([file, *filter(None, [patient]), *of_class.values()])).any():
-        warnings.append(
-            f"Left out for repeating an earlier image and its answer: line {listing(table.index[repeats])}."
-        )
-        table = table[~repeats]
-
-    scores = {}
-    if UNFAMILIARITY in keys and table[keys[UNFAMILIARITY]].any():
-        scores[UNFAMILIARITY] = numbers_in(table[keys[UNFAMILIARITY]], path)
-    else:
-        warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the images best.")
-    rest = table.drop(columns=[*of_class.values(), "label", "patient", "file"], errors="ignore")
-    columns = {name: cells.to_numpy() for name, cells in rest.items()}
-    patient = patient or unit_column(rest.drop(columns=[file], errors="ignore"), len(task.names), path)
-    if file:
-        columns["file"] = table[file].to_numpy()
-    if patient:
-        check_not_rounded(table[patient], path)
-        patients, merged = unify(table[patient].map(whole_number), "Patient IDs")
-        columns["patient"] = np.array(patients, object)
-        warnings += merged
-    said = f"Probabilities in {listing(map(repr, of_class.values()), 20)}" + f"; patients in '{patient}'" * bool(
-        patient
-    )
-    logits = task.link.logits_of(_probabilities(table, of_class, task, path))[None]
-    return Log(Predictions(logits, (), columns, scores, task), [f"{said}.", *notes], warnings)
+    opened.keep(answered, "having no probabilities")
+    if opened.file:
+        repeats = opened.table.duplicated([opened.file, *filter(None, [opened.patient]), *read])
+        opened.keep(~repeats, "repeating an earlier image and its answer")
+    scored = [name for name, cells in opened.table.items() if key(name) == UNFAMILIARITY and cells.any()]
+    scores = {UNFAMILIARITY: opened.score(scored[0])} if scored else {}
+    if not scores:
+        opened.warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the images best.")
+    columns = opened.columns(read, len(task.names))
+    said = f"Probabilities in {listing(map(repr, read), 20)}"
+    said += f"; patients in '{opened.patient}'" * ("patient" in columns)
+    logits = task.link.logits_of(_probabilities(opened.table, of_class, task, path))[None]
+    return Log(Predictions(logits, (), columns, scores, task), [f"{said}.", *opened.notes], opened.warnings)
 
 
 def _class_columns(table: pd.DataFrame, task: Task, path: Path) -> dict[int, str]:

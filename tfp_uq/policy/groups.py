@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_uq.data.units import column_named, forms_of
+from tfp_uq.data.units import check_not_the_label, column_named, forms_of
 from tfp_uq.errors import InputError
 from tfp_uq.io.tables import as_text
 from tfp_uq.policy.bounds import lowest_in_reach
@@ -53,6 +53,8 @@ def certify_groups(validation: Evidence, pooled: Walk, goals: Goals) -> Sequence
     assert goals.within is not None
     calibration, doubt = pooled.calibration, 1 - goals.confidence
     values = [group_column(part.cases.calibrated.columns, goals.within) for part in (validation, calibration)]
+    labels = [part.cases.calibrated.columns["label"] for part in (validation, calibration)]
+    check_not_the_label(np.concatenate(values), np.concatenate(labels), goals.within)
     choosing, bounding = map(forms_of, values)
     sizes = {form: len(set(calibration.patients[bounding == form])) for form in sorted(set(bounding) - {""})}
     # Which groups are tested follows from their patients alone, not from the model's errors.

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.sheets.columns import forms_of
+from tfp_uq.data.sheets.unknown import may_say_unknown, says_unknown
 from tfp_uq.errors import InputError, did_you_mean, listing
 from tfp_uq.io.names import same_form
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
     """NaN where a cell is not a number."""
-    # No value here reaches a thousand, so a comma is a decimal one.
+    # No probability reaches a thousand, so a comma is a decimal one.
     text = cells.str.normalize("NFKC").str.replace(",", ".").str.replace("\u2212", "-")
     numbers = pd.to_numeric(text.str.rstrip("% "), errors="coerce")
     return numbers / np.where(text.str.endswith("%"), 100, 1)
@@ -25,6 +27,18 @@ def numbers_in(cells: pd.Series, path: Path) -> np.ndarray:
     refuse(cells == "", cells, path, "is missing, so not a number.")
     refuse(~np.isfinite(numbers), cells, path, "is not a number.")
     return numbers.to_numpy(float)
+
+
+def known_labels(cells: pd.Series, headings: Sequence[str]) -> pd.Series:
+    """Empty where a label is a mark for "not known", and no column of probabilities shows it to be a class."""
+    forms = forms_of(cells)
+    marks = set(filter(says_unknown, set(forms)))
+    if len(set(forms) - marks - (doubtful := may_say_unknown(forms))) > 1:
+        marks |= doubtful
+    headed = {
+        mark for mark in marks for name in headings if mark.replace("_", " ") in same_form(name).replace("_", " ")
+    }
+    return cells.mask(forms.isin(marks - headed), "")
 
 
 def as_classes(cells: pd.Series, class_names: Sequence[str]) -> np.ndarray:

@@ -8,27 +8,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.marks import is_only_referred
-from tfp_uq.data.sheets.columns import (
-    FILE_NAMES,
-    PATIENT_NAMES,
-    Columns,
-    check_not_rounded,
-    patient_column,
-    unit_column,
-    unit_note,
-)
+from tfp_uq.data.marks import is_only_referred, sample_fault
+from tfp_uq.data.sheets.columns import Columns
+from tfp_uq.data.sheets.label_checks import check_class_limit
 from tfp_uq.decisions import REASONS, Decisions, Roles
 from tfp_uq.errors import listing
-from tfp_uq.io.names import NO_FINDING, SEPARATOR, same_form, unify, whole_number
+from tfp_uq.io.names import NO_FINDING, SEPARATOR, same_form
 from tfp_uq.io.storage import PathLike
-from tfp_uq.io.tables import MISSING, find_column, key, notes_of, read_table
+from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
-from tfp_uq.predictions_csv.cells import numbers_in, refuse
+from tfp_uq.predictions_csv.cells import refuse
+from tfp_uq.predictions_csv.opening import Opened
 from tfp_uq.tasks import task_for
-from tfp_uq.tasks.classes.probability_columns import is_probability_heading
-from tfp_uq.tasks.classes.table import HEADINGS, Table
+from tfp_uq.tasks.classes.table import Table
 from tfp_uq.tasks.kinds import TASKS
 
 _SCORES = ("aleatoric", "epistemic", "unfamiliarity", "uncertainty")
@@ -83,59 +76,34 @@ def read_predictions(
     path: PathLike, named: Columns, goals: Goals, encoding: str | None = None, kind: str | None = None
 ) -> PredictionsFile:
     """`kind` is the task, if the user named it."""
-    path = Path(path)
-    headings = {*FILE_NAMES, *HEADINGS, *PATIENT_NAMES, *map(key, filter(None, dataclasses.astuple(named)))}
-    typed = read_table(path, lambda cell: key(cell) in headings or is_probability_heading(cell), encoding)
-    table, notes = typed.mask(typed.map(lambda cell: cell.casefold() in MISSING), ""), notes_of(typed)
+    opened = Opened(path := Path(path), named, encoding)
+    table, file = opened.table, opened.file
     kind = kind or next((name for name in TASKS if task_for((), name).table_reader.is_surely_own(table)), None)
     reader = task_for((), kind).table_reader
     ours = {name: column for name in (*_SCORES, *_DECIDED) for column in table if key(column) == key(name)}
-    patient, file = _patient_column(table, named, path), _file_column(table, named, path)
-    identifiers = list(filter(None, (patient, file)))
-    answers, usable, read, said, warnings = reader.read(Table(table, typed, path, named, ours, identifiers), goals)
-    if not usable.all():
-        warnings.insert(0, f"Left out for having no label or probabilities: line {listing(table.index[~usable])}.")
-    is_partial, table = _is_of_referred_cases(table, pd.Series(usable, table.index)), table[usable]
-
-    rest = table.drop(columns=[*read, *ours.values(), *identifiers])
+    identifiers = list(filter(None, (opened.patient, file)))
+    source = Table(table, opened.typed, path, named, ours, identifiers)
+    answers, usable, read, said, opened.warnings = reader.read(source, goals)
+    check_class_limit(len(answers.class_names))
+    is_partial = _is_of_referred_cases(table, usable) or bool(sample_fault(table.assign(label=usable)))
+    opened.keep(usable, "having no label or probabilities")
+    table = opened.table
     filled = {
         name: table[column]
         for name, column in ours.items()
         if column not in read and (table[column].any() or (name == "prediction" and reader.may_decide_nothing))
     }
-    columns = dict(answers.columns)
-    if not patient and (patient := unit_column(rest, len(answers.class_names), path) or _repeating(table, file)):
-        notes.append(unit_note(patient))
-    if patient and table[patient].any():
-        check_not_rounded(table[patient], path)
-        patients, merged = unify(table[patient].map(whole_number), "Patient IDs")
-        columns["patient"] = np.array(patients, object)
-        warnings += merged
-        said.append(f"patients in '{patient}'")
-    if file:
-        columns["file"] = table[file].to_numpy()
-        said.append(f"files in '{file}'")
+    columns = opened.columns([*read, *ours.values()], len(answers.class_names), _repeating(table, file))
+    said += [
+        f"{name}s in '{column}'" for name, column in (("patient", opened.patient), ("file", file)) if name in columns
+    ]
     if filled:
         said.append(f"and the table's own {listing((repr(cells.name) for cells in filled.values()), 10)}")
-    rest = rest.drop(columns=["label", "patient", "file", "digest", "part"], errors="ignore")
-    scores = {name: numbers_in(filled[name], path) for name in _SCORES if name in filled}
-    columns |= {name: rest[name].to_numpy() for name in rest}
+    scores = {name: opened.score(ours[name]) for name in _SCORES if name in filled}
     decided = pd.DataFrame({name: filled[name] for name in _DECIDED if name in filled})
-    predictions = dataclasses.replace(answers, columns=columns, scores=scores)
-    return PredictionsFile(path, predictions, decided, warnings, ["; ".join(said) + ".", *notes], is_partial)
-
-
-def _patient_column(table: pd.DataFrame, named: Columns, path: Path) -> str | None:
-    exact = [column for column in table if key(column) == "patient"]
-    return patient_column(table[exact] if exact and not named.patient else table, named, path)
-
-
-def _file_column(table: pd.DataFrame, named: Columns, path: Path) -> str | None:
-    """Files only name the rows here, so of several columns the one that tells most rows apart will do."""
-    if named.file:
-        return find_column(table, named.file, path)
-    headed = [column for column in table if key(column) in FILE_NAMES and key(column) != key(named.patient)]
-    return max(headed, key=lambda column: (table[column].nunique(), not key(column).startswith("id")), default=None)
+    predictions = dataclasses.replace(answers, columns={**answers.columns, **columns}, scores=scores)
+    notes = ["; ".join(said) + ".", *opened.notes]
+    return PredictionsFile(path, predictions, decided, opened.warnings, notes, is_partial)
 
 
 def _repeating(table: pd.DataFrame, file: str | None) -> str | None:
@@ -143,10 +111,10 @@ def _repeating(table: pd.DataFrame, file: str | None) -> str | None:
     return file if file and table[file][table[file] != ""].duplicated().any() else None
 
 
-def _is_of_referred_cases(table: pd.DataFrame, is_labelled: pd.Series) -> bool:
+def _is_of_referred_cases(table: pd.DataFrame, is_labelled: np.ndarray) -> bool:
     cells = {key(column): table[column] for column in table}
     if "refer" not in cells:
         return False
     reasons = cells.get("referreason", pd.Series("uncertain", table.index))
-    is_readable = ~reasons.str.startswith("unreadable")
+    is_readable = ~reasons.str.startswith("unreadable").to_numpy()
     return not is_labelled[is_readable].all() or is_only_referred(cells["refer"], reasons)

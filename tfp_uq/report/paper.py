@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tfp_uq import __version__
-from tfp_uq.data.sheets.columns import STAND_IN
+from tfp_uq.data.sheets.patients import STAND_IN
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import Notice, listing
 from tfp_uq.policy import Policy

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from tfp_uq.data.sheets.columns import STAND_IN
+from tfp_uq.data.sheets.patients import STAND_IN
 from tfp_uq.inputs.image.preprocessing import Preprocessing
 from tfp_uq.io.storage import parsed
 from tfp_uq.tasks import Roles, task_for

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.data.given import Listed, are_paths, as_cases
+from tfp_uq.data.marks import may_only_train
 from tfp_uq.data.sheets.columns import Columns, unless_missing
 from tfp_uq.data.source import Source
 from tfp_uq.decisions import Decisions
@@ -80,6 +81,9 @@ def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Seq
 
 
 def _from_files(study: StudyContents, files: Listed, dating: Dating) -> Arrivals:
+    if (chosen := may_only_train(files.table, np.arange(len(files.table)))).any():
+        files = files.subset(~chosen)
+        files.warnings = [*files.warnings, f"Left out {counted(chosen.sum(), 'image')} that `select` chose."]
     dating.days_in(dict(files.table.items()))  # a question about dates should not wait for the predictions
     if (predictions := study.predictor.predict_files(files)) is None:
         raise InputError(f"No image could be read: {listing(files.faults)}.")

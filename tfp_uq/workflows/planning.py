@@ -11,7 +11,7 @@ from tfp_uq.data.cases import Cases, Split, check_classes, counts_of
 from tfp_uq.data.loading import load
 from tfp_uq.data.marks import check_whole_sample
 from tfp_uq.data.splitting import linked_groups
-from tfp_uq.data.units import check_units_whole, with_units
+from tfp_uq.data.units import check_not_the_label, check_units_whole, with_units
 from tfp_uq.errors import InputError, InputWarning, listing
 from tfp_uq.io.progress import log
 from tfp_uq.policy.goals import Goals
@@ -21,6 +21,7 @@ from tfp_uq.policy.steps.units import check_labels
 from tfp_uq.report.statistics import subgroup_rows
 from tfp_uq.report.writing import subgroup_columns
 from tfp_uq.tasks.kinds import flags, take_kind
+from tfp_uq.tasks.roles import as_list
 
 
 def reading_options(settings: dict[str, Any]) -> dict[str, Any]:
@@ -32,6 +33,7 @@ def reading_options(settings: dict[str, Any]) -> dict[str, Any]:
 def loaded(data: Any, reading: dict[str, Any], goals: Goals) -> Any:
     """A `Split` as it is. Anything else as `Cases` that can meet the goals."""
     if not isinstance(data, Cases | Split):
+        reading = {"keep_labels": [*as_list(goals.grades), *as_list(goals.positive_class)]} | reading
         data = with_units(load(data, healthy_class=goals.healthy_class, **reading), goals.per)
         log.info(data.audit)
     else:
@@ -41,6 +43,8 @@ def loaded(data: Any, reading: dict[str, Any], goals: Goals) -> Any:
     if isinstance(data, Cases):
         check_classes(data := with_units(data, goals.per))
         check_columns(data, goals)
+        if goals.within is not None:
+            check_not_the_label(group_column(data.table, goals.within), data.table.label, goals.within)
     return data
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tfp_uq.data.arrays import read_npz
 from tfp_uq.data.audit import OF_THE_SPLIT
 from tfp_uq.data.cases import Cases, counts_of
+from tfp_uq.data.overlap import without_chosen
 from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
@@ -71,7 +72,7 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
     subgroup_columns(list(cases.table), subgroups)
     if study.policy.goals is not None:
         check_columns(cases, study.policy.goals)
-    cases, left_out = _unseen(study, cases)
+    cases, left_out = _unseen(study, without_chosen(cases))
     if shown is Shown.NOTHING:
         withdraw_report(out)
     predictions = study.predictor.predict(cases)

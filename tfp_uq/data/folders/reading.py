@@ -12,8 +12,9 @@ import pandas as pd
 from tfp_uq.data.folders.catalogue import Catalogue, drop_linked_images, find_images
 from tfp_uq.data.folders.layouts import read_layout, read_parts
 from tfp_uq.data.folders.masks import set_masks_aside
-from tfp_uq.data.sheets.columns import Columns, file_column, patient_column, unit_column
+from tfp_uq.data.sheets.columns import Columns, file_column
 from tfp_uq.data.sheets.joining import FileIndex
+from tfp_uq.data.sheets.patients import patient_column, unit_column
 from tfp_uq.data.sheets.reading import join_sheet, read_sheet
 from tfp_uq.errors import InputError
 from tfp_uq.inputs.input import Input

@@ -11,19 +11,19 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from tfp_uq.data.sheets.joining import FileIndex
-from tfp_uq.errors import InputError, Notice, listing
+from tfp_uq.errors import InputError, listing
 from tfp_uq.inputs.image.decoding import has_image_suffix
 from tfp_uq.io.names import is_number, is_rounded, part_named, same_form
-from tfp_uq.io.tables import MISSING, find_column, key, shape_of
+from tfp_uq.io.tables import MISSING, find_column, key
 
-_ANY_ID = {"id", "idcode"}
-FILE_NAMES = {"file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", *_ANY_ID}
+ANY_ID = {"id", "idcode"}
+FILE_NAMES = {"file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", *ANY_ID}
 LABEL_NAMES = {"label", "labels", "class", "classname", "diagnosis", "dx", "target", "grade", "level", "category"}
 PATIENT_NAMES = {"patient", "patientid", "patientno", "patientnumber", "subject", "subjectid", "pid", "participant"}
 TRUTH_NAMES = {"ytrue", "truth", "true", "truelabel", "trueclass", "groundtruth", "actual"}
-_PART_NAMES = {"split", "part", "set", "subset", "partition"}
+PART_NAMES = {"split", "part", "set", "subset", "partition"}
 _DIAGNOSIS_WORDS = {"label", "labels", "diagnosis", "finding", "findings"}
-_ID_WORDS = {"id", "uid", "no", "nr", "number", "mrn", "case", "lesion", "slide", "study", "accession"}
+ID_WORDS = {"id", "uid", "no", "nr", "number", "mrn", "case", "lesion", "slide", "study", "accession"}
 _PREDICTED = re.compile(r"pred.*|model|ai|hat|output|estimated?|pseudo")
 # These only ever stop a guess. A column that they miss is still taken only if it has no rival, and is printed.
 _CIRCUMSTANCE_WORDS = {"sex", "gender", "age", "race", "ethnicity", "smoker", "smoking", "site", "hospital", "centre"}
@@ -31,7 +31,6 @@ _CIRCUMSTANCE_WORDS |= {"center", "scanner", "device", "view", "side", "eye", "l
 _CIRCUMSTANCES = ({"m", "f", "male", "female", "man", "woman"}, {"l", "r", "left", "right", "od", "os"}, {"ap", "pa"})
 _FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 _MOST_CLASSES = 50
-STAND_IN = "stand-in"  # the kind of notice that units count as patients
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +57,15 @@ def forms_of(cells: pd.Series) -> pd.Series:
 
 def unless_missing(cell: str) -> str:
     return "" if cell.casefold() in MISSING else cell
+
+
+def spells_files(cells: pd.Series) -> bool:
+    return cells.map(has_image_suffix).mean() > 0.5
+
+
+def is_ours(sheet: pd.DataFrame) -> bool:
+    """Whether tfp-uq wrote it: as predictions, a selection or a split."""
+    return not {"refer_reason", "selected_as", "digest"}.isdisjoint(sheet)
 
 
 def distinct_readings(sheet: pd.DataFrame, columns: Iterable[str]) -> list[str]:
@@ -90,7 +98,7 @@ def file_column(sheet: pd.DataFrame, index: FileIndex, named: Columns, source: s
                 else "Is it the right sheet? Did IDs lose leading zeros?"
             )
         )
-    spelled = [column for column in columns if matched[column] and sheet[column].map(has_image_suffix).mean() > 0.5]
+    spelled = [column for column in columns if matched[column] and spells_files(sheet[column])]
     best = [column for column in columns if matched[column] > 0.5 * max(matched.values()) or column in spelled]
     readings = {
         column: [names[0] if len(names) == 1 else None for names in map(files[column].__getitem__, sheet[column])]
@@ -117,7 +125,7 @@ def file_column(sheet: pd.DataFrame, index: FileIndex, named: Columns, source: s
 
 def _likeliest_files(sheet: pd.DataFrame, columns: list[str]) -> list[str]:
     """Where files are numbered, any column of numbers seems to name them: ages, row numbers, patients."""
-    headed = [column for column in columns if key(column) in FILE_NAMES - _ANY_ID]
+    headed = [column for column in columns if key(column) in FILE_NAMES - ANY_ID]
     if texts := [column for column in columns if not all(map(is_number, set(sheet[column]) - {""}))]:
         return [column for column in headed if column in texts] or [*headed, *texts]
 
@@ -126,74 +134,19 @@ def _likeliest_files(sheet: pd.DataFrame, columns: list[str]) -> list[str]:
         repeats = sheet[column].nunique() < 0.75 * len(sheet)
         return bool(is_row_number or repeats or key(column) in PATIENT_NAMES or is_circumstance(sheet[column]))
 
-    return (
-        headed or [column for column in columns if key(column) in _ANY_ID or not is_something_else(column)] or columns
-    )
-
-
-def patient_column(sheet: pd.DataFrame, named: Columns, source: object) -> str | None:
-    if named.patient:
-        return find_column(sheet, named.patient, source)
-    headed = [column for column in sheet if key(column) in PATIENT_NAMES and key(column) != key(named.label)]
-    if len(candidates := distinct_readings(sheet, headed)) > 1:
-        raise InputError(f"{source}: patients could be in {listing(candidates)}. Say which with --patient-column.")
-    return candidates[0] if candidates else None
-
-
-def check_not_rounded(cells: pd.Series, source: object) -> None:
-    if any(map(is_rounded, set(cells))):
-        raise InputError(
-            f"{source}: a spreadsheet has rounded IDs in '{cells.name}' to scientific notation, so different patients "
-            "would count as one. Format the column as text and enter them again."
-        )
-
-
-def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None:
-    """Where no column is headed as the patient, the lesion, slide or other unit that groups the images, if one does."""
-    found = [column for column in sheet if _images_in_units(sheet[column], classes)]
-    forms = {column: forms_of(sheet[column]) for column in found}
-
-    def holds(outer: str, inner: str) -> bool:
-        is_shared = forms[inner].duplicated(keep=False) & (forms[inner] != "")
-        around = forms[outer][is_shared]
-        return (around != "").all() and (around.groupby(forms[inner][is_shared]).nunique() == 1).all()
-
-    widest = [column for column in found if all(holds(column, other) for other in found)]
-    if found and not widest:
-        raise InputError(
-            f"{source}: {listing(map(repr, found))} each look like a patient, lesion or other unit, whose images must "
-            f"stay together. Say which is the patient with --patient-column.{examples(sheet, found)}"
-        )
-    return widest[0] if widest else None
-
-
-def unit_note(column: str) -> Notice:
-    said = f"No patients are known, so each '{column}' counts as a patient of its own."
-    advice = "--patient-column names another column, such as that of the files if all images are of different patients."
-    return Notice(f"{said} {advice}", STAND_IN, said)
-
-
-def _images_in_units(cells: pd.Series, classes: int) -> int:
-    counts = forms_of(cells).value_counts().drop("", errors="ignore")
-    if len(counts) <= max(classes, 3) or is_circumstance(cells) or any(map(has_image_suffix, counts.index)):
-        return 0
-    words = words_of(str(cells.name))
-    is_headed = bool(words) and (words[-1] in _ID_WORDS or words[0] in PATIENT_NAMES)
-    is_coded = len(counts) >= 8 and set(map(shape_of, counts.index)) <= {"a9", "a_9", "a-9"}
-    is_unit = (is_headed or is_coded) and key(cells.name) not in LABEL_NAMES
-    return int(counts[counts > 1].sum()) if is_unit else 0
+    return headed or [column for column in columns if key(column) in ANY_ID or not is_something_else(column)] or columns
 
 
 def part_column(sheet: pd.DataFrame, named: Columns, source: str) -> str | None:
-    headed = [column for column in sheet if key(column) in _PART_NAMES and key(column) != key(named.label)]
+    headed = [column for column in sheet if key(column) in PART_NAMES and key(column) != key(named.label)]
     splits = distinct_readings(sheet, [column for column in headed if "train" in map(part_named, set(sheet[column]))])
     if len(splits) > 1:
         raise InputError(f"{source}: the split could be in {listing(splits)}. Rename all but one of those columns.")
     return splits[0] if splits else None
 
 
-def named_label_columns(sheet: pd.DataFrame, label: str, source: str) -> list[str]:
-    names = [label] if key(label) in map(key, sheet) else label.split(",")
+def named_columns(sheet: pd.DataFrame, given: str, source: str) -> list[str]:
+    names = [given] if key(given) in map(key, sheet) else given.split(",")
     return [find_column(sheet, name.strip(), source) for name in names]
 
 

@@ -35,14 +35,14 @@ class FileIndex:
         self._whole = set(self.files) if whole_paths else None
         self._by_ending: dict[Parts, list[str]] = collections.defaultdict(list)
         for file in () if whole_paths else self.files:
-            parts = _split(file)
+            parts = parts_of(file)
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].append(file)
 
     def find(self, cell: str) -> list[str]:
         if self._whole is not None:
             return [cell] if cell in self._whole else []
-        parts = _split(cell)
+        parts = parts_of(cell)
         endings = (parts[start:] for start in range(len(parts)))
         files = next((self._by_ending[ending] for ending in endings if ending in self._by_ending), [])
         if not files and (number := whole_number(cell)) != cell:
@@ -78,7 +78,7 @@ def pair_rows(catalogue: Catalogue, index: FileIndex, cells: pd.Series, source: 
         else:
             causes[line] = "has no image file"
 
-    with_folders = {line: match for line, match in matches.items() if len(_split(named[line])) > 1}
+    with_folders = {line: match for line, match in matches.items() if len(parts_of(named[line])) > 1}
     for line in _elsewhere(with_folders, catalogue, f"{source}, column '{cells.name}',"):
         causes[line] = f"lies in another folder than its namesake {matches.pop(line).file}"
     if not matches:
@@ -107,7 +107,7 @@ def _elsewhere(matches: dict[Hashable, _Match], catalogue: Catalogue, source: st
     if is_relative:  # the sheet's paths start here, so a folder that is not here holds other files
         kept = {line: match for line, match in kept.items() if match.in_sheet not in moved or "/" in match.file}
     guessed = [match for match in kept.values() if match.in_sheet in moved]
-    if guessed and (len(moved) > 1 or not contained or _are_siblings(guessed[0].in_sheet[-1], catalogue.root.name)):
+    if guessed and (len(moved) > 1 or not contained or are_siblings(guessed[0].in_sheet[-1], catalogue.root.name)):
         _check_moved(guessed, catalogue, source)
     return [line for line in matches if line not in kept]
 
@@ -118,9 +118,7 @@ def _check_moved(matches: list[_Match], catalogue: Catalogue, source: str) -> No
     folders = listing("/".join(prefix) for prefix in counts)
     has_namesakes = len({(match.file, match.in_sheet) for match in matches}) > len({match.file for match in matches})
     has_strays = len(counts) > 1 and max(counts.values()) >= _NEARLY_ALL * len(matches)
-    unlike = [
-        match for match in matches if _are_siblings(match.in_sheet[-1], (catalogue.root.name, *match.on_disk)[-1])
-    ]
+    unlike = [match for match in matches if are_siblings(match.in_sheet[-1], (catalogue.root.name, *match.on_disk)[-1])]
     if has_namesakes or has_strays or unlike:
         example = (unlike or [min(matches, key=lambda match: counts[match.in_sheet])])[0]
         raise InputError(
@@ -135,7 +133,7 @@ def _check_moved(matches: list[_Match], catalogue: Catalogue, source: str) -> No
     )
 
 
-def _are_siblings(first: str, second: str) -> bool:
+def are_siblings(first: str, second: str) -> bool:
     """Whether two folders are different members of one series: train and test, or patient3 and patient7."""
     first, second = first.casefold(), second.casefold()
     if part_named(first) and part_named(second):
@@ -145,7 +143,7 @@ def _are_siblings(first: str, second: str) -> bool:
 
 
 def _match(cell: str, file: str) -> _Match:
-    named, actual = _split(cell)[:-1], _split(file)[:-1]
+    named, actual = parts_of(cell)[:-1], parts_of(file)[:-1]
     shared = _shared_ending(named, actual)
     return _Match(file, named[: len(named) - shared], actual[: len(actual) - shared])
 
@@ -161,5 +159,5 @@ def _folders(path: str | Path) -> Parts:
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
-def _split(name: str) -> Parts:
+def parts_of(name: str) -> Parts:
     return _folders(name.rsplit(".", 1)[0] if has_image_suffix(name) else name)

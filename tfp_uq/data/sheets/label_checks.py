@@ -13,6 +13,15 @@ _LISTING = re.compile(r"[|;\n\uff1b]|['\"], ?['\"]")  # these hardly occur insid
 _JOINING = re.compile(r"[,+/&\uff0c\u3001]| and | with ")
 _SPACING = re.compile(r"[ _:-]+")
 _MOST_COMPARED = 100
+MOST_CLASSES = 200
+
+
+def check_class_limit(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(
+            f"There are {count:,} classes or findings, and the limit is {MOST_CLASSES}. If those labels are IDs or "
+            "notes, give --label-column or --layout. Otherwise merge the rare ones."
+        )
 
 
 def check_are_classes(counts: Mapping[str, int]) -> None:
@@ -24,6 +33,7 @@ def check_are_classes(counts: Mapping[str, int]) -> None:
             "continuous measurement. Cut it into a few classes, or name another --label-column. If they are classes, "
             "give them names, such as 'type 17'."
         )
+    check_class_limit(len(names))
     if len(names) > max(10, sum(counts.values()) / 2):
         raise InputError(
             f"There are {len(names):,} classes, most with one image. If those labels are IDs or notes, give "

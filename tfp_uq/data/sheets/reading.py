@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from tfp_uq.data.folders.catalogue import Catalogue, folders_of
-from tfp_uq.data.sheets import columns
+from tfp_uq.data.sheets import columns, patients
 from tfp_uq.data.sheets.columns import FILE_NAMES, LABEL_NAMES, PATIENT_NAMES, Columns
+from tfp_uq.data.sheets.folder_rows import folder_rows
 from tfp_uq.data.sheets.joining import FileIndex, pair_rows
 from tfp_uq.errors import InputError, listing
-from tfp_uq.io.names import part_named, same_form, whole_number
+from tfp_uq.io.names import part_named, same_form
 from tfp_uq.io.storage import PathLike
 from tfp_uq.io.tables import as_text, find_column, key, notes_of, read_table
 
 if TYPE_CHECKING:
     from tfp_uq.tasks.classes.reading import LabelReader
 
-__all__ = ["Columns", "join_sheet", "listed_files", "read_sheet"]
-
 # Columns of our own tables and of a predictions CSV.
-_RESERVED = {
-    "file",
-    "label",
-    "patient",
-    "part",
-    "digest",
-    "copy_group",
-    "low",
-    "high",
-    "row",
-    "prediction",
-    "prediction_set",
-}
-_RESERVED |= {"aleatoric", "epistemic", "unfamiliarity", "unfamiliar", "refer", "refer_reason", "in_doubt", "ruled_out"}
+_RESERVED = {"file", "label", "patient", "part", "digest", "copy_group", "held_out_by", "low", "high", "row"}
+_RESERVED |= {"prediction", "prediction_set", "in_doubt", "ruled_out", "refer", "refer_reason"}
+_RESERVED |= {"aleatoric", "epistemic", "unfamiliarity", "unfamiliar"}
 _MOST = 0.9
 
 
@@ -80,20 +68,21 @@ def join_sheet(
     """Give each file its row. Whatever does not pair off is listed as skipped."""
     catalogue.notes += notes_of(sheet)
     index = FileIndex(catalogue.table.file, whole_paths)
-    file = columns.file_column(sheet, index, named, source)
-    if index.find(file) and key(file) not in FILE_NAMES:
-        raise InputError(f"{source} has no header: its first row names the image {file}. Add column names.")
-    patient, part = columns.patient_column(sheet, named, source), columns.part_column(sheet, named, source)
-    others = sheet.drop(columns=[name for name in (file, patient, part) if name])
+    by_folder = None if whole_paths else folder_rows(catalogue, index, sheet, named, source)
+    places, files = by_folder or _file_rows(catalogue, index, sheet, named, source)
+    is_needed = not has_pattern and "patient" not in catalogue.table
+    patient = patients.patient_column(sheet, named, source, None if by_folder else places[0], is_needed=is_needed)
+    part = columns.part_column(sheet, named, source)
+    others = sheet.drop(columns=[name for name in (*places, patient, part) if name])
     if named.label:
-        labels = columns.named_label_columns(sheet, named.label, source)
+        labels = columns.named_columns(sheet, named.label, source)
     else:
         labels = reader.likely_columns(others, source, optional=not needs_labels)
     if not needs_labels:
         others = others.drop(columns=[name for name in columns.headed_as_labels(others) if not others[name].any()])
     others = others.drop(columns=labels, errors="ignore")
     roles: dict[str, Sequence[str | None]] = {
-        "files": [file],
+        "the images' folders" if by_folder else "files": places,
         "labels": labels,
         "patients": [patient],
         "the split": [part],
@@ -104,70 +93,92 @@ def join_sheet(
         catalogue.notes.append("No heading names the labels, and nothing else fitted. --label-column names another.")
 
     rows = pd.DataFrame(index=sheet.index)
-    if patient:
-        rows["patient"] = sheet[patient].map(columns.unless_missing).map(whole_number)
     if part:
         rows["part"] = [part_named(cell) or "" for cell in sheet[part]]
     if labels:
         rows["label"] = reader.texts(sheet, labels, source)
-    used = _row_of_each_file(catalogue, index, sheet[file], rows, source)
-    classes = {*(labels if len(labels) > 1 else rows.get("label", ())), *reader.task.names}
     if patient:
-        columns.check_not_rounded(sheet[patient].loc[used], source)
-    if not has_pattern and "patient" not in catalogue.table:
-        _add_units(catalogue, rows, others.loc[used], len(classes), source)
-    if patient and key(patient) not in PATIENT_NAMES:  # a lesion or a slide stays a column under its own name
-        others = others.join(sheet[patient])
-    taken = _RESERVED | {f"p_{name}" for name in classes}
-    rows = rows.join(others.rename(columns=lambda name: _free_name(name, taken, others)))
-    rows = rows.loc[used].reset_index(drop=True)
+        rows["patient"] = patients.patient_ids(sheet[patient][sheet.index.isin(files.index)], source)
+        files = _without_strays(catalogue, files, rows.patient.dropna())
+    classes = {*(labels if len(labels) > 1 else rows.get("label", ())), *reader.task.names}
+    # A lesion, a slide or a study stays a column under its own name.
+    units = [
+        name for name in dict.fromkeys([*places * bool(by_folder), patient]) if name and key(name) not in PATIENT_NAMES
+    ]
+    others, taken = others.join(sheet[units]), _RESERVED | {f"p_{name}" for name in classes}
+    free = {name: _free_name(name, taken, others) for name in others}
+    _check_coverage(catalogue, files, len(sheet))
+    catalogue.drop(~catalogue.table.file.isin(files), "has no row in the sheet")
+    others, varying = _one_row_each(others.rename(columns=free), files)
+    # Rows of one folder that differ in more than their labels may each mean other images in it.
+    rows = _agreed(rows, files, reader, not (by_folder and varying), source)
+    if is_needed:
+        last_resort = free.get(places[0]) if by_folder else None
+        _add_units(catalogue, rows, others.drop(columns=list(varying)), last_resort, len(classes), source)
+    rows = rows.join(others).loc[catalogue.table.file].reset_index(drop=True)
     _compare_parts(catalogue, rows)
     catalogue.table = catalogue.table.drop(columns=list(rows), errors="ignore").join(rows)
 
 
-def _add_units(catalogue: Catalogue, rows: pd.DataFrame, others: pd.DataFrame, classes: int, source: str) -> None:
+def _file_rows(
+    catalogue: Catalogue, index: FileIndex, sheet: pd.DataFrame, named: Columns, source: str
+) -> tuple[list[str], pd.Series]:
+    file = columns.file_column(sheet, index, named, source)
+    if index.find(file) and key(file) not in FILE_NAMES:
+        raise InputError(f"{source} has no header: its first row names the image {file}. Add column names.")
+    return [file], pd.Series(pair_rows(catalogue, index, sheet[file], source), dtype=object)
+
+
+def _check_coverage(catalogue: Catalogue, files: pd.Series, rows: int) -> None:
+    images, found, used = len(catalogue.table), files.nunique(), files.index.nunique()
+    if found < _MOST * images and used < _MOST * rows:
+        catalogue.warnings.append(
+            f"{images - found:,} of {images:,} images have no row, and {rows - used:,} of {rows:,} rows name no single "
+            "image. Did names lose leading zeros, or do they need their folders?"
+        )
+
+
+def _one_row_each(rows: pd.DataFrame, files: pd.Series) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
+    """By file, what its rows agree on. And for each column that is left empty for some, those files."""
+    rows = rows.loc[files.index].set_axis(files.to_numpy())
+    single, varying = rows[~rows.index.duplicated()].copy(), {}
+    for name, cells in rows[rows.index.duplicated(keep=False)].items():
+        cells = cells[cells.map(columns.unless_missing) != ""]
+        differs = columns.forms_of(cells).groupby(level=0).nunique() > 1
+        single.loc[differs.index, name] = cells.groupby(level=0).first().mask(differs, "")
+        if differs.any():
+            varying[name] = differs.index[differs]
+    return single, varying
+
+
+def _agreed(rows: pd.DataFrame, files: pd.Series, reader: LabelReader, may_merge: bool, source: str) -> pd.DataFrame:
+    """By file, its label, patient and part."""
+    single, disputed = _one_row_each(rows, files)
+    if may_merge and "label" in disputed:
+        texts = rows.label.loc[files.index].set_axis(files.to_numpy())
+        if (merged := reader.merged(texts[texts.index.isin(disputed["label"])])) is not None:
+            single.loc[disputed.pop("label"), "label"] = merged
+    for what, names in disputed.items():
+        advice = " If an image can have several findings, give --multi-label." * (what == "label" and may_merge)
+        raise InputError(
+            f"{source}: {len(names):,} of the images have rows that disagree, such as {names[0]} in rows "
+            f"{listing(files.index[files == names[0]])}. Leaving them out would leave only the easier images. "
+            f"Give each its agreed {what}.{advice}"
+        )
+    return single
+
+
+def _add_units(
+    catalogue: Catalogue, rows: pd.DataFrame, others: pd.DataFrame, last_resort: str | None, classes: int, source: str
+) -> None:
     """Images with no patient get their lesion or other unit in its place, so that the split keeps it whole."""
-    known = rows.get("patient", pd.Series("", rows.index)).loc[others.index]
-    if (known != "").all() or not (unit := columns.unit_column(others[known == ""], classes, source)):
+    known = rows.get("patient", pd.Series("", rows.index))
+    if (known != "").all() or not (unit := patients.unit_column(others[known == ""], classes, source) or last_resort):
         return
-    units = others[unit].map(columns.unless_missing).map(whole_number)
+    units = patients.patient_ids(others[unit], source)
     owners = known.where(known != "").groupby(units.where(units != "")).transform("first")
     rows["patient"] = known.where(known != "", owners.fillna(units))
-    catalogue.notes.append(columns.unit_note(unit))
-
-
-def _row_of_each_file(
-    catalogue: Catalogue, index: FileIndex, cells: pd.Series, rows: pd.DataFrame, source: str
-) -> list[Hashable]:
-    """The line of each file that stays in the catalogue: those with one row, or with rows that agree."""
-    forms = {name: columns.forms_of(rows[name]).to_dict() for name in rows}
-    files = pair_rows(catalogue, index, cells, source)
-    for line in _of_another_patient(files, forms["patient"]) if "patient" in forms else ():
-        cause = f"is of another patient than the folder of its namesake {files.pop(line)}"
-        catalogue.skip(cells[line], f"is in row {line} of the sheet but {cause}")
-    lines = collections.defaultdict(list)
-    for line, name in files.items():
-        lines[name].append(line)
-    disputed = {
-        name
-        for name, at in lines.items()
-        if len(at) > 1 and any(len({column[line] for line in at}) > 1 for column in forms.values())
-    }
-    images = len(catalogue.table)
-    if len(lines) < _MOST * images and len(files) < _MOST * len(cells):
-        catalogue.warnings.append(
-            f"{images - len(lines):,} of {images:,} images have no row, and {len(cells) - len(files):,} of "
-            f"{len(cells):,} rows name no single image. Did names lose leading zeros, or do they need their folders?"
-        )
-    if disputed:
-        first = min(disputed)
-        raise InputError(
-            f"{source}: {len(disputed):,} of the images have rows that disagree, such as {first} in rows "
-            f"{listing(lines[first])}. Leaving them out would leave only the easier images. Give each one row with its "
-            "agreed label, or with its findings joined by | and --multi-label."
-        )
-    catalogue.drop(~catalogue.table.file.isin(lines), "has no row in the sheet")
-    return [lines[name][0] for name in catalogue.table.file]
+    catalogue.notes.append(patients.unit_note(unit))
 
 
 def _compare_parts(catalogue: Catalogue, rows: pd.DataFrame) -> None:
@@ -189,10 +200,15 @@ def _free_name(name: str, taken: set[str], others: pd.DataFrame) -> str:
     return name
 
 
-def _of_another_patient(files: dict[Hashable, str], stated: dict[Hashable, str]) -> list[Hashable]:
-    """Where images lie in their patients' folders, the rows whose file lies in someone else's."""
-    known = set(stated.values()) - {""}
-    owners = {line: known.intersection(map(same_form, folders_of(file))) for line, file in files.items()}
-    at_home = sum(stated[line] in names for line, names in owners.items())
-    strays = [line for line, names in owners.items() if names and stated[line] and stated[line] not in names]
-    return strays if at_home > 0.5 * len(files) else []
+def _without_strays(catalogue: Catalogue, files: pd.Series, ids: pd.Series) -> pd.Series:
+    """Where images lie in their patients' folders, a row whose file lies in someone else's means a namesake."""
+    stated = columns.forms_of(ids).loc[files.index]
+    known = set(stated) - {""}
+    owners = [known.intersection(map(same_form, folders_of(file))) for file in files]
+    at_home = np.array([own in names for own, names in zip(stated, owners, strict=True)])
+    strays = ~at_home & (stated != "").to_numpy() & np.array(list(map(bool, owners))) & (at_home.mean() > 0.5)
+    for line, file in files[strays].items():
+        catalogue.skip(
+            file, f"is in row {line} of the sheet but is of another patient than the folder of this namesake"
+        )
+    return files[~strays]

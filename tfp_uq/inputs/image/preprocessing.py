@@ -137,7 +137,7 @@ class Preprocessing(Input):
         if is_colour and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
             values = values[..., :1]  # one picture, whether it was saved as grey or as colour
         depth = f"{decoded.bits}-bit {'colour' if is_colour else 'grey'}"
-        return Inspection(digest(values), values.shape[:2], depth, own=look)
+        return Inspection(digest(values), values.shape[:2], depth, decoded.patient, look)
 
     def picture(self, decoded: Raster) -> np.ndarray:
         return decoded.values

@@ -34,6 +34,8 @@ def is_probability_heading(cell: str) -> bool:
 
 def probability_columns(table: pd.DataFrame, labels: pd.Series, path: Path) -> OfClass:
     """The column of each class; of the class "" where one column does not name its class."""
+    # Our own tables carry a patch's answer without context, and the answers in the sheet that they were given.
+    table = table.loc[:, ~table.columns.str.match(r"(alone_|sheet_)+p_")]
     numbers = functools.cache(lambda column: as_numbers(table[column])[table[column] != ""])
     forms = forms_of(labels)
     seen = list(forms[forms != ""].value_counts().index)

@@ -18,7 +18,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.io.tables import find_column, key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
-from tfp_uq.predictions_csv.cells import as_classes, classes_in
+from tfp_uq.predictions_csv.cells import as_classes, classes_in, known_labels
 from tfp_uq.tasks.classes.probability_columns import probability_columns, read_probabilities
 from tfp_uq.tasks.task import Task
 
@@ -69,6 +69,7 @@ class TableReader:
     def read(self, source: Table, goals: Goals) -> Answers:
         table, _, path, named, ours, identifiers = source
         label = find_column(table, named.label, path) if named.label else likely_truth(table, path)
+        table = table.assign(**{label: known_labels(table[label], list(table))})
         scored = [column for name, column in ours.items() if name != "prediction"]
         of_class = probability_columns(table.drop(columns=[label, *scored]), table[label], path)
         read = [label, *of_class.values()]

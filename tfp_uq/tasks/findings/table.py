@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.sheets.columns import named_label_columns
+from tfp_uq.data.sheets.columns import named_columns
 from tfp_uq.errors import InputError, listing
 from tfp_uq.io.names import SEPARATOR, same_form
 from tfp_uq.io.tables import key
@@ -58,12 +58,8 @@ class FindingsTable(TableReader):
         decided = [column for column in table if key(column) in {"prediction", "predictionset", *_OUR_OWN}]
         others = typed.drop(columns=[*of_finding.values(), *decided])
         truth = (
-            named_label_columns(table, named.label, path.name)
-            if named.label
-            else findings.likely_columns(others, str(path))
+            named_columns(table, named.label, path.name) if named.label else findings.likely_columns(others, str(path))
         )
-        if len(truth) == 1 and set(map(key, table)) >= _OUR_OWN:  # we leave only an unknown label empty
-            typed = typed.replace({truth[0]: {"": "NA"}})
         task, labels = findings.coded(findings.texts(typed, truth, path), str(path))
 
         usable = (labels >= 0).any(axis=1) & (table[list(of_finding.values())] != "").any(axis=1).to_numpy()
