@@ -12,7 +12,7 @@ import pandas as pd
 from tfp_uq.data.units import used_columns
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, Notice
-from tfp_uq.predictions import patient_numbers
+from tfp_uq.predictions import IMAGES, patient_numbers
 from tfp_uq.report.background import Background
 
 
@@ -37,7 +37,7 @@ def as_shown(
         cases = cases[np.random.default_rng(0).permutation(len(cases))]
         background = dataclasses.replace(background, subject="", images=None, maps=None)
     known = cases.calibrated.columns
-    columns = {name: known[name] for name in ("label", *subgroups)}
+    columns = {name: known[name] for name in ("label", IMAGES, *subgroups) if name in known}
     columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
     for name in {"patient", "digest", "copy_group"} & known.keys():
         numbers = pd.factorize(patient_numbers(cases.calibrated.with_columns(patient=known[name])))[0]

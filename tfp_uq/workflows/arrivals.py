@@ -83,7 +83,7 @@ def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Seq
 def _from_files(study: StudyContents, files: Listed, dating: Dating) -> Arrivals:
     if (chosen := may_only_train(files.table, np.arange(len(files.table)))).any():
         files = files.subset(~chosen)
-        files.warnings = [*files.warnings, f"Left out {counted(chosen.sum(), 'image')} that `select` chose."]
+        files.warnings = [*files.warnings, f"Left out {counted(int(chosen.sum()), 'image')} that `select` chose."]
     dating.days_in(dict(files.table.items()))  # a question about dates should not wait for the predictions
     if (predictions := study.predictor.predict_files(files)) is None:
         raise InputError(f"No image could be read: {listing(files.faults)}.")
@@ -97,7 +97,7 @@ def _from_table(study: StudyContents, paths: Sequence[Any], sheet: dict[str, Any
     path = Path(paths[0])
     named = Columns(*(sheet.get(f"{name}_column") for name in ("file", "label", "patient")))
     calibrated, notes, warnings = read_log(path, study.policy.task, named, sheet.get("encoding"))
-    if "images" in calibrated.columns and "file" not in calibrated.columns:
+    if "images" in calibrated.columns and ("file" not in calibrated.columns or "refer_reason" in calibrated.columns):
         raise InputError(f"{path} has a row for several images together. Give the table from `predict --images-out`.")
     for note in notes:
         log.info(note)

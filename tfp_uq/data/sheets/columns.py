@@ -65,7 +65,7 @@ def spells_files(cells: pd.Series) -> bool:
 
 def is_ours(sheet: pd.DataFrame) -> bool:
     """Whether tfp-uq wrote it: as predictions, a selection or a split."""
-    return not {"refer_reason", "selected_as", "digest"}.isdisjoint(sheet)
+    return "refer_reason" in sheet or "selected_as" in sheet or {"digest", "part"} <= set(sheet)
 
 
 def distinct_readings(sheet: pd.DataFrame, columns: Iterable[str]) -> list[str]:

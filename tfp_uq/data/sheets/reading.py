@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tfp_uq.tasks.classes.reading import LabelReader
 
 # Columns of our own tables and of a predictions CSV.
-_RESERVED = {"file", "label", "patient", "part", "digest", "copy_group", "held_out_by", "low", "high", "row"}
+_RESERVED = {"file", "label", "patient", "part", "digest", "copy_group", "held_out_by", "images", "low", "high", "row"}
 _RESERVED |= {"prediction", "prediction_set", "in_doubt", "ruled_out", "refer", "refer_reason"}
 _RESERVED |= {"aleatoric", "epistemic", "unfamiliarity", "unfamiliar"}
 _MOST = 0.9
@@ -67,6 +67,9 @@ def join_sheet(
 ) -> None:
     """Give each file its row. Whatever does not pair off is listed as skipped."""
     catalogue.notes += notes_of(sheet)
+    if columns.is_ours(sheet) and not named.file and not {"file", "images"}.isdisjoint(sheet):
+        # A table of units starts with their names, which may be those of folders.
+        named = dataclasses.replace(named, file="file" if "file" in sheet else sheet.columns[0])
     index = FileIndex(catalogue.table.file, whole_paths)
     by_folder = None if whole_paths else folder_rows(catalogue, index, sheet, named, source)
     places, files = by_folder or _file_rows(catalogue, index, sheet, named, source)

@@ -55,7 +55,7 @@ class FindingsReader(LabelReader):
         if known:
             headed = [column for column in headed if any(map(self._is_readable, set(sheet[column]) - {""}))]
         headed = columns.distinct_readings(sheet, headed)
-        if len(headed) == 1 and (known or len(flags) < 2):
+        if len(headed) == 1 and (known or len(flags) < 2 or columns.is_ours(sheet)):
             return headed
         if optional:
             return []
