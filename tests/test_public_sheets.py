@@ -39,7 +39,7 @@ def labelled(cases):
     return dict(zip(cases.table.file, texts(cases), strict=True))
 
 
-@pytest.mark.parametrize("mark", ["unknown", "Not known", "UNK", "unlabeled", "not_specified", "-", "TBD", "n.a."])
+@pytest.mark.parametrize("mark", ["unknown", "Not known", "UNK", "unlabeled", "not_specified", "TBD", "n.a."])
 def test_a_mark_for_not_known_is_no_class_unless_it_is_named(mark):
     cases = of_cells(["nevus", mark, "melanoma"])
     assert labelled(cases) == {"0.png": "nevus", "2.png": "melanoma"} and repr(mark) in str(cases.audit)
@@ -47,7 +47,9 @@ def test_a_mark_for_not_known_is_no_class_unless_it_is_named(mark):
         assert texts(of_cells(["nevus", mark, "melanoma"], **{option: mark})) == ["nevus", mark, "melanoma"]
 
 
-@pytest.mark.parametrize("mark", ["-1.0", "-99", "9", "999", "Uncertain", "ungradable"])
+@pytest.mark.parametrize(
+    "mark", ["-1.0", "-1.000", "\u22121", "-1.0E+00", "-99", "9", "999", "Uncertain", "ungradable", "-"]
+)
 def test_a_label_that_may_be_a_mark_is_asked_about(mark):
     cells = ["0", mark, "1"]
     with pytest.raises(uq.InputError, match=r"--unknown-label.*--keep-label"):
@@ -60,7 +62,7 @@ def test_marks_are_known_in_folders_and_arrays_and_signed_classes_stay(cli):
     for name in ("0/a.png", "1/b.png", "-1/c.png", "unlabelled/d.png"):
         save(Path("set", name))
     assert "Classes:  0 (1), 1 (1)\n" in cli("audit", "set", "--unknown-label", "-1")[1]
-    for labels in ([-1, 1], [-2, -1, 0, 1, 2], [4, 9], range(10)):
+    for labels in ([-1, 1], [-2, -1, 0, 1, 2], [4, 9], range(10), "+-"):
         assert len(load(np.zeros((len(labels), 8, 8), np.uint8), list(labels)).class_names) == len(labels)
     with pytest.raises(uq.InputError, match="-1 could be a class"):
         of_cells(["1", "-1", ""])
@@ -183,6 +185,11 @@ def test_file_names_under_the_heading_patient_are_asked_about(suffix):
     pattern = str(refusal.value).split("such as '")[1].split("'")[0]
     assert load("data", "s.csv", patient_pattern=pattern).patients.tolist() == [name[:2] for name in names]
     assert load("data", "s.csv", patient_column="patient").audit.patients == 6
+
+
+def test_a_part_of_the_split_may_be_typed_loosely():
+    cases = loaded(["a.png", "b.png"], "file,label,split", ["a,0,Train.", "b,1,\uff54\uff45\uff53\uff54"])
+    assert cases.table.part.tolist() == ["train", "test"]
 
 
 def test_patients_who_are_not_known_are_not_one_patient():

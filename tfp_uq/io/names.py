@@ -28,16 +28,16 @@ MEDMNIST = {"breastmnist": ("malignant", "normal or benign"), "pneumoniamnist": 
 UNNAMED = ("class 0", "class 1")
 
 _HEALTHY = re.compile(r"(no|not)([ _-]\D*)?|non\D*|normal|healthy|benign|neg(ative)?|control|false|absent")
-_SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d{1,2})")
+_SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?[eE]\+(\d{1,2})")
 
 
 def part_named(name: str) -> str | None:
-    return _PART_OF.get(name.strip().casefold())
+    return _PART_OF.get(same_form(name).rstrip("."))
 
 
 def same_form(name: str) -> str:
     """What stays of a label once case, spacing and the width of letters are ignored, and 1.0 is 1."""
-    name = " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+    name = " ".join(unicodedata.normalize("NFKC", name).split()).casefold().replace("\u2212", "-")
     return whole_number(name)
 
 

@@ -14,11 +14,14 @@ from tfp_uq.data.audit import Audit
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.given import Listed
 from tfp_uq.data.marks import CHOSEN, DRAW, MARK, RANDOM
+from tfp_uq.data.patients import add_stated_patients
 from tfp_uq.data.selection import most_informative, random_sample
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
 from tfp_uq.errors import InputError, InputWarning, check_seed, listing
+from tfp_uq.inputs.input import Inspection
 from tfp_uq.io.manifest import check_table_path, save_table
+from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
@@ -105,15 +108,17 @@ def check_request(count: int, random_share: float) -> None:
 def _readable(named: Listed) -> Cases:
     """With their digests. Their labels mean nothing, and they have no audit."""
 
-    def digest_of(decoded: Any) -> str:
+    def inspected(decoded: Any) -> Inspection:
         named.rule.prepare(decoded)
-        return named.rule.inspect(decoded).digest
+        return named.rule.inspect(decoded)
 
-    if not (digests := named.each(digest_of, named.table.index.tolist())):
+    if not (found := named.each(inspected, named.table.index.tolist())):
         raise InputError(f"No image can be used: {listing(named.faults, 3)}.")
     if named.faults:
         _warn(f"{len(named.faults):,} of the images cannot be used and were left out: {listing(named.faults, 3)}.")
-    table = named.readable.assign(label=0, digest=digests)
+    table = named.readable.assign(label=0, digest=[each.digest for each in found])
+    for note in add_stated_patients(table, found):
+        log.info(note)
     return Cases(table, named.task, named.rule, "none", cast(Audit, None), named.source)
 
 

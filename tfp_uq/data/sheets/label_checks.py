@@ -19,21 +19,21 @@ MOST_CLASSES = 200
 def check_class_limit(count: int) -> None:
     if count > MOST_CLASSES:
         raise InputError(
-            f"There are {count:,} classes or findings, and the limit is {MOST_CLASSES}. If those labels are IDs or "
-            "notes, give --label-column or --layout. Otherwise merge the rare ones."
+            f"There are {count:,} classes or findings, and the limit is {MOST_CLASSES}. If those labels are IDs, "
+            "notes or a continuous measurement, give --label-column or --layout. Otherwise merge the rare ones."
         )
 
 
 def check_are_classes(counts: Mapping[str, int]) -> None:
     """Refuse labels that would give a wrong study as classes. `counts` holds each one's number of images."""
     names, forms = list(counts), {_bare(name) for name in counts}
+    check_class_limit(len(names))
     if _are_measurements(names):
         raise InputError(
             f"The labels are {len(names):,} different numbers, from {names[0]} to {names[-1]}, which looks like a "
             "continuous measurement. Cut it into a few classes, or name another --label-column. If they are classes, "
             "give them names, such as 'type 17'."
         )
-    check_class_limit(len(names))
     if len(names) > max(10, sum(counts.values()) / 2):
         raise InputError(
             f"There are {len(names):,} classes, most with one image. If those labels are IDs or notes, give "

@@ -53,7 +53,9 @@ def patient_ids(cells: pd.Series, source: object) -> pd.Series:
             f"{source}: a spreadsheet has rounded IDs in '{cells.name}' to scientific notation, so different patients "
             "would count as one. Format the column as text and enter them again."
         )
-    return cells.map({cell: "" if says_unknown(cell) else whole_number(cell) for cell in set(cells)}).astype(object)
+    return cells.map(
+        {cell: "" if says_unknown(cell) or cell in ("-", "-1") else whole_number(cell) for cell in set(cells)}
+    ).astype(object)
 
 
 def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None:

@@ -105,7 +105,8 @@ class LabelReader:
             )
         marks = {name for name in names - {""} if self._says_unknown(name) or same_form(name) in doubtful}
         if marks:
-            self.notes.append(f"The label {listing(map(repr, sorted(marks)))} was read as not known, and is no class.")
+            advice = " --keep-label makes it a class." * (self.known is None)
+            self.notes.append(f"The label {listing(map(repr, sorted(marks)))} was read as not known.{advice}")
         return marks
 
     def _refuse(self, strangers: list[str], what: str, origin: str, lenient: bool) -> None:
