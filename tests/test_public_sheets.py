@@ -187,6 +187,12 @@ def test_file_names_under_the_heading_patient_are_asked_about(suffix):
     assert load("data", "s.csv", patient_column="patient").audit.patients == 6
 
 
+def test_one_image_under_two_lesions_does_not_undo_the_others():
+    rows = [f"{at},{at // 2 % 2},L{at // 2}" for at in range(12)]
+    cases = loaded([f"{at}.png" for at in range(12)], "file,label,lesion_id", [*rows, "0,0,L9"])
+    assert cases.patients[0] == "" and cases.audit.patients == 6
+
+
 def test_a_part_of_the_split_may_be_typed_loosely():
     cases = loaded(["a.png", "b.png"], "file,label,split", ["a,0,Train.", "b,1,\uff54\uff45\uff53\uff54"])
     assert cases.table.part.tolist() == ["train", "test"]

@@ -11,7 +11,7 @@ import pandas as pd
 from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, source_of, split_as
 from tfp_uq.data.marks import WAY_OUT, check_whole_sample, may_only_train
 from tfp_uq.data.patients import stated_patients
-from tfp_uq.data.splitting import check_apart, linked_groups, stratified_parts, without_leaks
+from tfp_uq.data.splitting import STATED, check_apart, linked_groups, stratified_parts, without_leaks
 from tfp_uq.errors import InputError
 from tfp_uq.io.names import PARTS
 from tfp_uq.io.progress import log
@@ -86,7 +86,7 @@ def check_no_overlap(trained_on: Cases, *unseen: Cases) -> None:
 def _identified(cases: Cases) -> pd.DataFrame:
     """With the files' own patients, who have other names in each set that is loaded."""
     found = source_of(cases).found
-    return cases.table.assign(person=pd.Series(stated_patients(list(found.values())), list(found), object))
+    return cases.table.assign(**{STATED: pd.Series(stated_patients(list(found.values())), list(found), object)})
 
 
 def kept_apart(split: Split) -> Split:

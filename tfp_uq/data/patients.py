@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tfp_uq.data.splitting import linked_groups
+from tfp_uq.data.splitting import STATED, linked_groups
 from tfp_uq.inputs.input import Inspection
 
 
@@ -27,7 +27,7 @@ def add_stated_patients(table: pd.DataFrame, inspections: Sequence[Inspection]) 
         ignored = "The files all have one PatientID, as after anonymising, so it was ignored."
         return [ignored] * any(found.patient for found in inspections)
     known = table.get("patient", pd.Series("", table.index, object))
-    people = linked_groups(pd.DataFrame({"patient": known, "person": stated}), ("patient", "person"))
+    people = linked_groups(pd.DataFrame({"patient": known, STATED: stated}), ("patient", STATED))
     unnamed = ("person-" + table.digest.str[:12].groupby(people).transform("min")).where(stated != "", "")
     table["patient"] = known.where(known != "").groupby(people).transform("first").fillna(unnamed).astype(object)
     said = f"The files' own PatientID groups {(stated != '').sum():,} images into {len(set(stated) - {''}):,} patients."

@@ -14,6 +14,7 @@ from tfp_uq.io.names import PARTS, same_form
 
 SHARES = (0.60, 0.10, 0.15, 0.15)
 _ATTEMPTS = 200
+STATED = "patient as the file states"  # a column that is only ever compared, and never kept
 
 
 def linked_groups(table: pd.DataFrame, by: Sequence[str] = ("patient", "digest", "copy_group")) -> np.ndarray:
@@ -29,7 +30,7 @@ def linked_groups(table: pd.DataFrame, by: Sequence[str] = ("patient", "digest",
 
 def check_apart(one: Any, other: Any, opening: str, why: str) -> None:
     """Refuse two sets of cases that share an image or a patient. Each is a table, or a mapping of columns."""
-    shared = {"digest": "images", "copy_group": "images", "patient": "patients", "person": "images by PatientID"}
+    shared = {"digest": "images", "copy_group": "images", "patient": "patients", STATED: "images by PatientID"}
     for column, what in shared.items():
         known = {same_form(str(value)) for value in set(one.get(column, ())) if pd.notna(value)} - {""}
         shown = other.get(column if column == "patient" else "file", other.get(column, ()))

@@ -14,7 +14,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.io.names import same_form
 from tfp_uq.io.tables import key
 from tfp_uq.predictions import Predictions
-from tfp_uq.predictions_csv.cells import numbers_in, refuse
+from tfp_uq.predictions_csv.cells import probabilities_in
 from tfp_uq.predictions_csv.opening import Opened
 from tfp_uq.tasks import Task
 from tfp_uq.tasks.classes.probability_columns import probability_columns
@@ -71,9 +71,7 @@ def _class_columns(table: pd.DataFrame, task: Task, path: Path) -> dict[int, str
 
 
 def _probabilities(table: pd.DataFrame, of_class: dict[int, str], task: Task, path: Path) -> np.ndarray:
-    values = {at: numbers_in(table[column], path) for at, column in of_class.items()}
-    for at, column in of_class.items():
-        refuse((values[at] < 0) | (values[at] > 1), table[column], path, "is not a probability between 0 and 1.")
+    values = {at: probabilities_in(table[column], path) for at, column in of_class.items()}
     rest = 1 - sum(values.values())
     probabilities = np.stack([values.get(at, rest) for at in range(len(task.names))], axis=1)
     if len(off := np.flatnonzero(~task.link.are_probabilities(probabilities))):

@@ -22,10 +22,11 @@ def as_numbers(cells: pd.Series) -> pd.Series:
     return numbers / np.where(text.str.endswith("%"), 100, 1)
 
 
-def numbers_in(cells: pd.Series, path: Path) -> np.ndarray:
+def probabilities_in(cells: pd.Series, path: Path) -> np.ndarray:
     numbers = as_numbers(cells)
     refuse(cells == "", cells, path, "is missing, so not a number.")
     refuse(~np.isfinite(numbers), cells, path, "is not a number.")
+    refuse(~numbers.between(0, 1), cells, path, "is not between 0 and 1. Logits and percentages are not probabilities.")
     return numbers.to_numpy(float)
 
 

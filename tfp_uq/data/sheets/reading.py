@@ -117,7 +117,8 @@ def join_sheet(
     rows = _agreed(rows, files, reader, not (by_folder and varying), source)
     if is_needed:
         last_resort = free.get(places[0]) if by_folder else None
-        _add_units(catalogue, rows, others.drop(columns=list(varying)), last_resort, len(classes), source)
+        of_rows = [name for name, own in varying.items() if len(own) > (1 - _MOST) * len(rows)]  # such as a box's ID
+        _add_units(catalogue, rows, others.drop(columns=of_rows), last_resort, len(classes), source)
     rows = rows.join(others).loc[catalogue.table.file].reset_index(drop=True)
     _compare_parts(catalogue, rows)
     catalogue.table = catalogue.table.drop(columns=list(rows), errors="ignore").join(rows)

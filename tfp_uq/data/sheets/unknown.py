@@ -35,7 +35,7 @@ def may_say_unknown(labels: Iterable[str]) -> set[str]:
     nines = {number for number in numbers if set(str(number)) == {"9"}}
     if len(rest := numbers - codes - nines) > 1:
         codes |= {number for number in nines if number > 4 * max(rest)}
-    dashes = {form for form in forms if re.fullmatch(r"[-\u2013\u2014?.]+", form) and "+" not in "".join(forms)}
+    dashes = {form for form in forms if re.fullmatch(r"[-\u2013\u2014?.[\]]+", form) and "+" not in "".join(forms)}
     return {form for form in forms if whole.get(form) in codes or _PERHAPS.fullmatch(_letters(form))} | dashes - MISSING
 
 

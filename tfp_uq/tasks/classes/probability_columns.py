@@ -16,7 +16,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.io.names import class_index, class_order, is_number, same_form, unify
 from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
-from tfp_uq.predictions_csv.cells import as_classes, as_numbers, classes_in, numbers_in, refuse
+from tfp_uq.predictions_csv.cells import as_classes, as_numbers, classes_in, probabilities_in
 from tfp_uq.tasks import Roles
 from tfp_uq.tasks.classes.link import Softmax
 
@@ -136,10 +136,7 @@ class Probabilities(NamedTuple):
 
 
 def read_probabilities(table: pd.DataFrame, label: str, of_class: OfClass, goals: Goals, path: Path) -> Probabilities:
-    values = {name: numbers_in(table[column], path) for name, column in of_class.items()}
-    for name, column in of_class.items():
-        outside = (values[name] < 0) | (values[name] > 1)
-        refuse(outside, table[column], path, "is not between 0 and 1. Logits and percentages are not probabilities.")
+    values = {name: probabilities_in(table[column], path) for name, column in of_class.items()}
     spelled = {same_form(name): name for name in unify(table[label], "")[0]}  # headers are often recased
     description = f"probabilities in {listing(map(repr, of_class.values()), 20)}"
     warnings: list[str] = []

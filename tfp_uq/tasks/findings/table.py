@@ -14,7 +14,7 @@ from tfp_uq.io.names import SEPARATOR, same_form
 from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
-from tfp_uq.predictions_csv.cells import as_numbers, numbers_in, refuse
+from tfp_uq.predictions_csv.cells import as_numbers, probabilities_in
 from tfp_uq.tasks.classes.link import Softmax
 from tfp_uq.tasks.classes.table import Answers, Table, TableReader
 
@@ -66,14 +66,7 @@ class FindingsTable(TableReader):
         if not usable.any():
             raise InputError(f"{path}: no row has both a label and probabilities.")
         table = table[usable]
-        probabilities = np.transpose([numbers_in(table[column], path) for column in of_finding.values()])
-        for column, values in zip(of_finding.values(), probabilities.T, strict=True):
-            refuse(
-                (values < 0) | (values > 1),
-                table[column],
-                path,
-                "is not between 0 and 1. Logits and percentages are not probabilities.",
-            )
+        probabilities = np.transpose([probabilities_in(table[column], path) for column in of_finding.values()])
         said = [
             f"Several labels. True findings in {listing(map(repr, truth), 20)}",
             f"probabilities in {listing(map(repr, of_finding.values()), 20)}",
