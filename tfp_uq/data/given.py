@@ -181,13 +181,19 @@ def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, ch
         return listed if are_paths(given) else Given(listed.read(), task, {})
     if isinstance(given, tuple) and any(isinstance(part, Cases) for part in given):
         raise InputError("Give one part of the split, such as `split.train`, and not the whole split.")
-    is_labelled = isinstance(given, tuple | list) and len(given) in (2, 3) and np.ndim(given[0]) > np.ndim(given[1])
+    is_labelled = isinstance(given, tuple | list) and len(given) in (2, 3) and _are_labels_of(*given[:2])
     array, *columns = given if is_labelled else [given]
     if (array := np.asarray(array)).dtype.kind not in "biuf" or array.ndim < 2:
         raise InputError(f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files.")
     if check is not None:
         check(array)
     return Given(array, task, dict(zip(("label", "patient"), columns, strict=False)))
+
+
+def _are_labels_of(cases: Any, labels: Any) -> bool:
+    """And not a second case. Features and their findings both have two axes."""
+    cases, labels = np.asarray(cases), np.asarray(labels)
+    return cases.ndim > labels.ndim or (cases.ndim == 2 and (cases.dtype.kind, labels.dtype.kind) == ("f", "i"))
 
 
 def _batch(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
