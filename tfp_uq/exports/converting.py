@@ -24,15 +24,20 @@ def converted(function: Callable[[tf.Tensor], dict[str, tf.Tensor]], spec: tf.Te
     frozen = with_constant_weights(traced)
     remove_xla(graph := frozen.graph.as_graph_def(add_shapes=True))
     inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (frozen.inputs, frozen.outputs))
-    with _quiet_converter():
-        model, _ = tf2onnx.convert.from_graph_def(
-            graph,
+    names = dict(zip(inputs + outputs, [spec.name, *sorted(traced.structured_outputs)], strict=True))
+    handlers: Any = {op: (functools.partial(_replace, formula), []) for op, formula in _FORMULAS.items()}
+    # tf2onnx's own optimisers are left out. They take most of its time, and ONNX Runtime does their work on loading.
+    with _quiet_converter(), tf.device("/cpu:0"), tf.Graph().as_default() as inlined:
+        tf.import_graph_def(tf2onnx.tf_loader.tf_optimize(inputs, outputs, graph), name="")
+        model = tf2onnx.tfonnx.process_tf_graph(
+            inlined,
+            continue_on_error=True,
+            opset=_OPSET,
+            custom_op_handlers=handlers,
             input_names=inputs,
             output_names=outputs,
-            tensors_to_rename=dict(zip(inputs + outputs, [spec.name, *sorted(traced.structured_outputs)], strict=True)),
-            opset=_OPSET,
-            custom_op_handlers={op: (functools.partial(_replace, formula), []) for op, formula in _FORMULAS.items()},
-        )
+            tensors_to_rename=names,
+        ).make_model("")
     if strangers := sorted(set(_unconverted(model.graph))):
         raise InputError(
             f"This model cannot be written as ONNX, since the converter does not take its TensorFlow op "
@@ -59,7 +64,7 @@ class _Site:
 def _resized(method: str | None, site: _Site) -> str:
     """Resizing is linear along each axis, so TensorFlow's answer to an identity matrix is that axis's weights."""
     node = site.node
-    options = {"method": method}
+    options: dict[str, Any] = {"method": method}
     if method is None:
         kernel = node.get_attr_str("kernel_type")
         options = {"method": _METHODS.get(kernel, kernel), "antialias": bool(node.get_attr_int("antialias"))}

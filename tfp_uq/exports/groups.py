@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_uq.data.units import forms_of
+from tfp_uq.io.names import same_form
 
 _CHARACTERS = 0x30000  # none beyond has another form
 _STRANGER = "\ufffd"
@@ -35,14 +37,18 @@ def group_indices(groups: Sequence[str], names: tf.Tensor) -> tf.Tensor:
 
 
 def _folded(text: str) -> str:
-    """Decomposed, since that can be done one character at a time."""
-    return " " if text.isspace() else unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    """Decomposed, since that can be done one character at a time. The bars keep a space from being trimmed."""
+    return unicodedata.normalize("NFKD", same_form(f"|{text}|")[1:-1])
+
+
+@functools.cache
+def _every_character() -> list[str]:
+    return [_folded(chr(code)) for code in range(_CHARACTERS)]
 
 
 def _folded_in_graph(names: tf.Tensor, alphabet: set[str]) -> tf.Tensor:
     """TensorFlow cannot normalise text, so the graph holds a table of the characters that could be part of a match."""
-    everything = ((code, _folded(chr(code))) for code in range(_CHARACTERS))
-    table = {code: form for code, form in everything if alphabet.issuperset(form)}
+    table = {code: form for code, form in enumerate(_every_character()) if alphabet.issuperset(form)}
     codes = _decoded(names)[0]
     folded = tf.strings.reduce_join(tf.where(codes < 0, "", _looked_up(table, codes, _STRANGER)), axis=1)
     codes, lengths = _decoded(folded)

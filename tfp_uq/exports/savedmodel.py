@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -44,11 +45,12 @@ def build_archive(served: Served) -> keras.export.ExportArchive:
     archive.add_variable_collection("draws", kept)  # a traced function does not keep them alive
     see = _traced_observation(served, sampler, kept)
     for request, plain, whole in signatures_of(served):
-        observed = tf.function(lambda given, read=request.read: see(*read(given)), autograph=False)
+        observed = _traced(lambda given, read=request.read: see(*read(given)), request.spec)
         _add_endpoints(archive, served.policy, observed, request.spec, plain, whole)
-    rule = served.preprocessing
-    raw = tf.function(lambda cases: raw_outputs(served, see(cases, rule.serving.screened(cases)[1])), autograph=False)
-    archive.add_endpoint(RAW_SIGNATURE, raw, [rule.serving.spec])
+    serving = served.preprocessing.serving
+    _add(
+        archive, RAW_SIGNATURE, lambda cases: raw_outputs(served, see(cases, serving.screened(cases)[1])), serving.spec
+    )
     return archive
 
 
@@ -86,21 +88,26 @@ def _add_endpoints(
                 groups = group_indices([each.name for each in policy.groups], tf.identity(group[0]))
         return without_nan(in_words(decide(policy, seen, groups), policy.class_names))
 
-    archive.add_endpoint(plain, tf.function(alone, autograph=False), [spec])
+    _add(archive, plain, alone, spec)
     if whole:
-        archive.add_endpoint(
-            whole, tf.function(under_whole_policy, autograph=False), [spec, *[GROUP] * bool(policy.groups)]
-        )
+        _add(archive, whole, under_whole_policy, spec, *[GROUP] * bool(policy.groups))
+
+
+def _add(archive: keras.export.ExportArchive, name: str, function: Callable[..., Outputs], *specs: Any) -> None:
+    traced = _traced(function, *specs)
+    archive.add_endpoint(name, tf.function(lambda *given: traced(*given), autograph=False), list(specs))
+
+
+def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
+    """Traced once, whoever calls it. Saving would trace a `tf.function` again, which takes seconds."""
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
 def _traced_observation(served: Served, sampler: Sampler, kept: list[tf.Variable]) -> Callable[..., Observation]:
-    """Traced once, for all signatures to call."""
-
     def see(images: tf.Tensor, faults: tf.Tensor) -> Observation:
         return observe(served.predictor, sampler, [tf.convert_to_tensor(each) for each in kept] or None, images, faults)
 
-    specs = tf.TensorSpec((None, *served.preprocessing.shape)), tf.TensorSpec((None,), tf.int32)
-    return tf.function(see, autograph=False).get_concrete_function(*specs)
+    return _traced(see, served.preprocessing.serving.spec, tf.TensorSpec((None,), tf.int32))
 
 
 def in_words(outputs: Outputs, class_names: tuple[str, ...]) -> Outputs:
