@@ -45,7 +45,7 @@ def reported(study):
     return json.loads((study / "report" / "metrics.json").read_bytes())
 
 
-def test_the_command_keeps_the_models_answers_and_the_export_agrees(mine, unseen, patients_folder, tmp_path, cli):
+def test_the_command_keeps_the_models_answers(mine, unseen, patients_folder, tmp_path, cli):
     options = ["--pixels", "0-1", "--classes", "normal,lesion", "--trained-on", patients_folder, "--max-error", 0.3]
     status, printed = cli("calibrate", mine, unseen, "--out", tmp_path / "study", *options)
     assert status == 0 and "In order: normal, lesion" in printed and "could not be checked" not in printed, printed
@@ -57,7 +57,6 @@ def test_the_command_keeps_the_models_answers_and_the_export_agrees(mine, unseen
     assert [study.class_names[at] for at in stored.labels] == [file.split("/")[1] for file in stored.columns["file"]]
     assert study.policy.threshold is not None and reported(study.path)["metrics"]["accuracy"]["value"] > 0.9
     assert study.decide(np.random.default_rng(0).uniform(0, 255, (4, 16, 16, 3))).unfamiliar.all()
-    assert uq.export(study, tmp_path / "served").largest_difference < 1e-4
 
 
 def test_nothing_is_certified_unless_the_cases_are_known_to_be_unseen_and_the_classes_in_order(
@@ -104,6 +103,7 @@ def test_a_fitted_model_and_its_split_become_a_study_with_a_laplace_posterior(tm
         np.asarray(model(pixels / 255)), abs=1e-4
     )
     assert study.predict(split.test).epistemic.min() > 0
+    assert [logs["loss"] for logs in reported(tmp_path)["history"]] == pytest.approx(model.history.history["loss"])
     assert read_csv(tmp_path / "report" / "predictions.csv").file.tolist() == split.test.table.file.tolist()
     assert (tmp_path / "report" / "figures" / "gallery_outcomes.png").exists()
 

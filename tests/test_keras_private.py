@@ -45,6 +45,14 @@ def test_calls_of():
     assert calls[3].arguments[0][0] is total and calls[3].arguments[1] == {"training": True}
 
 
+def test_calls_of_keras_2():
+    import tf_keras
+
+    inputs, dense = tf_keras.Input((3,)), tf_keras.layers.Dense(3)
+    (call,) = keras_private.calls_of_keras_2(tf_keras.Model(inputs, output := dense(inputs)))
+    assert call.operation is dense and call.arguments[0][0] is inputs and call.outputs[0] is output
+
+
 def test_as_functional():
     sequential = keras.Sequential([keras.Input((3,)), layers.Dense(2)])
     functional = keras.Model(sequential.inputs, sequential.outputs)

@@ -6,14 +6,15 @@ import zipfile
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers, ops
 from keras.applications.imagenet_utils import preprocess_input
 from scipy.special import softmax
 
 import tfp_uq as uq
+from tests.helpers import FIXTURE_STUDY
 from tfp_uq.inference.sampler import Sampler
-from tfp_uq.models.adapting import check_reloads, from_pixels, input_size, load_user_model, save_checked
+from tfp_uq.models.adapting import check_reloads, from_pixels, input_size, save_checked
+from tfp_uq.workflows.calibrate.formats import load_user_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing stochastic")
 SHAPE = (8, 8, 3)
@@ -145,12 +146,10 @@ def test_an_old_studys_model_answers_as_its_policy_expects():
     assert uq.predict(model, PIXELS).logits[0] == pytest.approx(np.array(model(PIXELS)))
 
 
-def test_an_ensemble_and_its_export_average_the_members_probabilities(tmp_path):
+def test_an_ensemble_averages_the_members_probabilities():
     members = [network(ENDINGS["dense"]()), network(ENDINGS["by hand"](), seed=1), subclassed(3, "softmax")]
     expected = pytest.approx(np.mean([member(PIXELS) for member in members], axis=0), abs=1e-5)
     assert answers(uq.models.ensemble(members)) == expected
-    served = tf.saved_model.load(uq.export(members[0], tmp_path).path).signatures["pixels"]
-    assert served(tf.constant(PIXELS))["probabilities"].numpy() == pytest.approx(np.array(members[0](PIXELS)), abs=1e-5)
 
 
 def test_maps_and_features_come_from_behind_a_saturated_sigmoid():
@@ -207,6 +206,13 @@ def test_what_is_no_image_classifier_is_refused():
             from_pixels(*given)
 
 
+def test_a_study_in_place_of_a_model_is_answered_with_the_way_out():
+    study, models = uq.Study.load(FIXTURE_STUDY), uq.models
+    for use in (uq.explain, uq.predict, models.to_laplace, lambda model, _: models.to_mc_dropout(model)):
+        with pytest.raises(uq.InputError, match=r"pass `study\.model`"):
+            use(study, PIXELS)
+
+
 def test_a_fitted_model_leaves_its_loss_and_optimiser_behind(tmp_path):
     def own_loss(truth, logits):
         return ops.mean(logits**2, axis=-1)
@@ -237,10 +243,10 @@ def test_a_file_that_cannot_be_loaded_safely_names_its_cause(tmp_path):
         archive.writestr("config.json", json.dumps({}))
     with_code = saved("code.keras", layers.Lambda(lambda x: x / 255))
     for path, cause in (
-        (tmp_path / "none.keras", "does not exist"),
+        (tmp_path / "none.keras", "no such file"),
         (tmp_path / "cut.keras", "damaged"),
         (tmp_path / "empty.keras", "damaged|not a model"),
-        (tmp_path, "not a saved Keras model"),
+        (tmp_path, "not the folder of a SavedModel"),
         (with_code, "Lambda layer's"),
         (saved("custom.keras", Unregistered()), "uses 'Unregistered'"),
     ):

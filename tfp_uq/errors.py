@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import re
 from collections.abc import Iterable
 
 
@@ -50,6 +51,13 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def gist(error: BaseException) -> str:
+    """The line of a library's error that gives its cause."""
+    plain = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras sets the cause in bold
+    lines = [line for line in plain.splitlines() if line.strip() and not line.startswith("Exception encountered when")]
+    return lines[0].strip()[:400] if lines else type(error).__name__
 
 
 class Diverged(InputError):

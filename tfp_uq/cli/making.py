@@ -52,7 +52,12 @@ def declare_commands(declare: Declare) -> None:
     )
 
     parser = declare(calibrate, "make a study of a model that is already trained, from cases that it has never seen")
-    parser.add_argument("model", metavar="MODEL.keras", help="a trained Keras classifier")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a trained classifier: a .keras or .h5 file, or a SavedModel's folder. Loading a Keras 2 file or a "
+        "SavedModel trusts its author as running their program would",
+    )
     options.add_data(parser)
     parser.add_argument("--out", required=True, metavar="STUDY", help="the study's folder")
     parser.add_argument("--trained-on", metavar="DATA", help="the model's training images; any overlap is refused")

@@ -19,6 +19,7 @@ from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.layers.logits import two_or_more_classes
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.ending import fit_for
+from tfp_uq.structure.frozen_graph import FrozenGraph
 from tfp_uq.structure.steps import Step, Value, Values, run
 from tfp_uq.tasks import Task
 
@@ -149,7 +150,7 @@ def _spans(graph: Graph) -> dict[Value, np.ndarray]:
     for step in graph.steps:
         source = step.inputs[0] if step.inputs else graph.input
         for value in step.outputs:
-            spans[value] = spans[source]
+            spans[value] = spans[source] * (step.operation.span if isinstance(step.operation, FrozenGraph) else 1)
             sides = [place.shape[1:3] for place in (source, value) if len(place.shape or ()) == 4 and place.shape]
             crops = getattr(step.operation, "padding", "same") != "same"  # ZeroPadding2D widens by the same rule
             if crops and len(sides) == 2 and None not in (*sides[0], *sides[1]):

@@ -25,6 +25,13 @@ def calls_of(functional: Any) -> Iterator[Call]:
                 yield Call(node.operation, (node.arguments.args, node.arguments.kwargs), node.outputs)
 
 
+def calls_of_keras_2(model: Any) -> Iterator[Call]:
+    for depth in sorted(model._nodes_by_depth, reverse=True):
+        for node in model._nodes_by_depth[depth]:
+            if not node.is_input:
+                yield Call(node.layer, (node.call_args, node.call_kwargs), keras.tree.flatten(node.outputs))
+
+
 def as_functional(operation: Any) -> Any:
     """The Functional model that does all that `operation` does, or None."""
     if type(operation).call is keras.Sequential.call:

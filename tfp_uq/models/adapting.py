@@ -1,40 +1,25 @@
-"""Taking in a user's own Keras model: loading it safely, and giving it our pixels and logits."""
+"""Taking in a user's own Keras model: giving it our pixels and logits."""
 
 from __future__ import annotations
 
-import re
 import warnings
-import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import keras
 import numpy as np
 from keras import ops
 
-from tfp_uq.errors import InputError, InputWarning, listing
+from tfp_uq.errors import InputError, InputWarning, gist, listing
 from tfp_uq.io.storage import PathLike
-from tfp_uq.layers.keras_private import as_functional, layers_within, safe_mode
+from tfp_uq.layers.keras_private import as_functional, layers_within
 from tfp_uq.layers.randomness import Tensor
+from tfp_uq.models import keras3
 from tfp_uq.models.scales import scale_named
 from tfp_uq.structure.ending import units_of, with_logits
 from tfp_uq.structure.steps import shape_taken
 from tfp_uq.tasks import Link
 
 _ALWAYS_AT_HAND = ("keras", "keras_hub", "tfp_uq")
-
-
-def load_user_model(path: PathLike) -> keras.Model:
-    """A `.keras` file, in safe mode and without its optimiser or loss."""
-    path = Path(path)
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        raise InputError(
-            f"{path} is not a saved Keras model, or it is damaged. Only the .keras format can be read safely: "
-            "write it with `model.save('model.keras')`."
-        )
-    return _loaded(path, f"{path} cannot be loaded")
 
 
 def input_size(model: keras.Model) -> tuple[int, int] | None:
@@ -58,7 +43,7 @@ def from_pixels(
     try:
         outputs = model(given if functional is None else keras.tree.pack_sequence_as(functional.input, [given]))
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"The model cannot take images of {width}x{height}: {_gist(error)}") from error
+        raise InputError(f"The model cannot take images of {width}x{height}: {gist(error)}") from error
     outputs = keras.tree.flatten(outputs)
     if len(outputs) != 1 or units_of(outputs[0].shape) is None:
         shapes = listing(output.shape[1:] for output in outputs)
@@ -73,14 +58,14 @@ def save_checked(model: keras.Model, path: PathLike) -> None:
     except (NotImplementedError, TypeError) as error:
         raise InputError(
             "The model cannot be saved. Each subclassed model or layer in it needs a `get_config` that returns its "
-            f"arguments ({_gist(error).removesuffix(' was created by passing')})."
+            f"arguments ({gist(error).removesuffix(' was created by passing')})."
         ) from error
     check_reloads(model, path)
 
 
 def check_reloads(model: keras.Model, path: PathLike) -> None:
     """An error unless `path`, where `model` was saved, loads in safe mode and gives the same outputs."""
-    again = _loaded(Path(path), "The model could not be loaded again from a study")
+    again = keras3.load(path, "The model could not be loaded again from a study")
     images = np.random.default_rng(0).uniform(0, 255, (2, *model.input_shape[1:])).astype("float32")
     first, second = (ops.convert_to_numpy(each(images, training=False)) for each in (model, again))
     if not np.isfinite(first).all():
@@ -98,37 +83,6 @@ def check_reloads(model: keras.Model, path: PathLike) -> None:
             InputWarning,
             stacklevel=2,
         )
-
-
-def _loaded(path: Path, failure: str) -> keras.Model:
-    try:
-        with safe_mode():
-            model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # a damaged archive can raise any kind
-        raise InputError(f"{failure}: {_cause(error)}") from error
-    if not isinstance(model, keras.Model):
-        raise InputError(f"{failure}: it holds a {type(model).__name__}, not a model.")
-    return model
-
-
-def _cause(error: Exception) -> str:
-    if re.search("arbitrary code|safe_mode=False", str(error)):
-        return (
-            "it holds code, such as a Lambda layer's, which Keras's safe mode refuses to run. Use Keras's own layers "
-            "or ops there (`Rescaling` for `x / 255`), and save the model again."
-        )
-    if missing := re.findall(r"Could not (?:locate|deserialize) (?:class|function) '([^']+)'", str(error)):
-        return (
-            f"it uses '{missing[-1]}', which is not part of Keras. In Python, define that under "
-            "`@keras.saving.register_keras_serializable()`, and give the model to `Study.from_model`."
-        )
-    return f"it is damaged, or of another version of Keras ({_gist(error)})."
-
-
-def _gist(error: Exception) -> str:
-    plain = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras sets the cause in bold
-    lines = [line for line in plain.splitlines() if line.strip() and not line.startswith("Exception encountered when")]
-    return lines[0].strip()[:300] if lines else type(error).__name__
 
 
 def _image_shape(model: keras.Model) -> tuple[int | None, ...]:

@@ -21,7 +21,7 @@ from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.models.parts import posterior_options
 from tfp_uq.structure.ending import ending_in_logits, ending_of, only_passing_on, with_logits
 from tfp_uq.structure.rebuilding import copied, rebuilt
-from tfp_uq.structure.steps import Steps
+from tfp_uq.structure.steps import Steps, require_model
 
 _DENSE_SETTINGS = ("name", "dtype", "units", "activation", "use_bias")
 _CONVOLUTION_SETTINGS = (*_DENSE_SETTINGS, "filters", "kernel_size", "strides", "padding", "dilation_rate")
@@ -83,7 +83,7 @@ def to_mc_dropout(model: keras.Model) -> keras.Model:
     layers = [step.operation for step in steps.steps if step not in on_probabilities]
     dropouts = [layer for layer in layers if isinstance(layer, keras.layers.Dropout) and layer.rate > 0]
     if not dropouts:
-        raise InputError(f"Model '{model.name}' has no Dropout layer.")
+        raise InputError(f"Model '{model.name}' has no Dropout layer that can be reached. Use the Laplace posterior.")
     return copied(unsquashed, {layer: MonteCarloDropout(layer.rate, name=layer.name) for layer in dropouts})
 
 
@@ -126,7 +126,7 @@ def _joined(members: Sequence[keras.Model], choice: MemberChoice) -> keras.Model
 
 def _unsquashed(model: keras.Model) -> keras.Model:
     """For a model that is to be trained again, so that even sigmoids of several units are removed."""
-    if as_functional(model) is None:
+    if as_functional(require_model(model)) is None:
         raise InputError(f"Only a built Functional or Sequential model can be converted, which '{model.name}' is not.")
     ending = ending_of(model, Steps(model))
     try:

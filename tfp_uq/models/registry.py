@@ -68,10 +68,11 @@ ARCHITECTURES = {
 }
 
 
+# Each at one commit, so that a study can be made again from the same weights.
 PRESETS = {
-    "resnet18": "hf://timm/resnet18.a1_in1k",
-    "resnet50": "hf://timm/resnet50.a1_in1k",
-    "dinov2-small": "hf://facebook/dinov2-small",
+    "resnet18": "hf://timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "resnet50": "hf://timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef",
+    "dinov2-small": "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 # Those of `keras.applications`. A test holds them to Keras's own.
 APPLICATION_NAMES = (

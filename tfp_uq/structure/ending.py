@@ -22,7 +22,7 @@ from tfp_uq.layers.laplace import DenseLaplace
 from tfp_uq.layers.logits import ToLogits
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.rebuilding import rebuilt
-from tfp_uq.structure.steps import Step, Steps, Value, computed, shape_taken
+from tfp_uq.structure.steps import Step, Steps, Value, computed, require_model, shape_taken
 from tfp_uq.tasks import Link, task_for
 
 _ANY_SIDE = 224  # for a model that takes images of any size
@@ -81,7 +81,7 @@ def ending_of(model: keras.Model, steps: Steps) -> Ending:
 
 def with_logits(model: keras.Model, *, two_classes: bool = False, link: Link | None = None) -> keras.Model:
     """A Functional or Sequential model that shares `model`'s weights and ends in logits; itself, if it is one."""
-    if as_functional(model) is None:
+    if as_functional(require_model(model)) is None:
         inputs = keras.Input(shape_taken(model))
         model = keras.Model(inputs, model(inputs), name=model.name)
     return ending_in_logits(model, ending_of(model, Steps(model)).checked(link), two_classes)

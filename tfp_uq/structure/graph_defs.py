@@ -6,17 +6,14 @@ from typing import Any
 
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from tfp_uq.structure.frozen_graph import nodes_of
+
 _MUST_COMPILE = "_XlaMustCompile"
 
 
 def with_constant_weights(function: Any) -> Any:
     """A concrete function with the same answers and no variables. TensorFlow has no public way to make one."""
     return convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
-
-
-def nodes_of(graph: Any) -> list[Any]:
-    """Those of a `GraphDef` and of its functions."""
-    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
 def remove_xla(graph: Any) -> list[Any]:

@@ -41,7 +41,7 @@ class Steps:
     """Nested Functional and Sequential models are opened. A subclassed model is one step."""
 
     def __init__(self, model: keras.Model) -> None:
-        self.name = model.name
+        self.name = require_model(model).name
         functional = as_functional(model)
         if functional is not None and (len(functional.inputs), len(functional.outputs)) != (1, 1):
             raise _not_one_to_one(model)
@@ -67,9 +67,16 @@ class Steps:
         return [places[id(tensor)] for tensor in model.outputs]
 
 
+def require_model(given: Any) -> keras.Model:
+    if isinstance(given, keras.Model):
+        return given
+    advice = "Of a study, pass `study.model`." if hasattr(given, "record") else "`Study.from_model` takes other kinds."
+    raise InputError(f"Expected a Keras 3 model, but got a {type(given).__name__}. {advice}")
+
+
 def shape_taken(model: keras.Model) -> tuple[int | None, ...]:
     """The shape of one case. A subclassed model's is that of the first that it was given."""
-    functional = as_functional(model)
+    functional = as_functional(require_model(model))
     if functional is not None:
         shapes = [given.shape for given in functional.inputs]
     else:

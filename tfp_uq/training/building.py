@@ -12,7 +12,8 @@ import keras
 
 from tfp_uq import models
 from tfp_uq.errors import InputError
-from tfp_uq.models.adapting import from_pixels, input_size, load_user_model
+from tfp_uq.models import keras3
+from tfp_uq.models.adapting import from_pixels, input_size
 from tfp_uq.models.conversion import as_plain
 from tfp_uq.models.transfer import feature_head
 from tfp_uq.structure.ending import fit_for
@@ -75,7 +76,7 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
 def _converted(
     recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None
 ) -> keras.Model:
-    trained = load_user_model(recipe.model)
+    trained = keras3.load(recipe.model)
     if (size := input_size(trained)) not in (None, tuple(input_shape[:2])):
         raise InputError(f"{recipe.model} takes images shaped {size}, not {tuple(input_shape[:2])}. Set --size.")
     assert recipe.route.convert is not None

@@ -77,7 +77,8 @@ class Study(StudyContents):
         """Make a study of a trained model, as the command `calibrate` does. No weight is changed.
 
         Args:
-            model: A Keras model or a `.keras` file. It may end in logits, a softmax or a one-unit sigmoid. For
+            model: A Keras 2 or 3 model, its `.keras` or `.h5` file, or a SavedModel's folder. Load a Keras 2 file or a
+                SavedModel only if you trust its author. It may end in logits, a softmax or a one-unit sigmoid. For
                 several labels, in a logit or a sigmoid for each.
             split: A `Split` whose `train` part trained the model. Or cases that the model has never seen, as
                 `Cases` or anything that `data.load` takes, which are then split.

@@ -13,6 +13,7 @@ from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.inputs.serving import Fault, Tensor, fault_if, first_fault
 
 _ORIENTATION_TAG = 0x0112
+_PALETTE = 3  # a PNG's colour type; those above it have alpha
 _START_OF_SCAN, _APP1 = 0xDA, 0xE1
 _FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
 
@@ -94,24 +95,37 @@ class _Bytes:
 
 
 def _png(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    def next_chunk(at: tf.Tensor, exif: tf.Tensor, frames: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        exif = tf.where(data.has(at + 4, b"eXIf"), at + 8, exif)
-        return (at + 12 + data.number(at, 4), exif, tf.where(data.has(at + 4, b"acTL"), data.number(at + 8, 4), frames))
+    def next_chunk(at: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        is_kind = tf.stack([data.has(at + 4, kind) for kind in (b"eXIf", b"acTL", b"tRNS")])
+        return at + 12 + data.number(at, 4), tf.where(is_kind, at + 8, found)
 
-    start = [tf.constant(value, tf.int64) for value in (8, 0, 1)]
-    _, exif, frames = tf.while_loop(
-        lambda at, *_: at < data.length, next_chunk, start, shape_invariants=[tf.TensorShape([])] * 3
-    )
-    checks = [require_size(data.number(20, 4), data.number(16, 4)), require(frames <= 1, "The PNG has several frames.")]
+    start, shapes = [tf.constant(8, tf.int64), tf.zeros(3, tf.int64)], [tf.TensorShape([]), tf.TensorShape([3])]
+    exif, animation, key = tf.unstack(tf.while_loop(lambda at, _: at < data.length, next_chunk, start, shapes)[1])
+    is_still = (animation == 0) | (data.number(animation, 4) <= 1)
+    checks = [require_size(data.number(20, 4), data.number(16, 4)), require(is_still, "The PNG has several frames.")]
     with tf.control_dependencies(checks):
         content = tf.identity(data.content)
     is_deep = data.number(24, 1) == 16
     values = tf.cond(
         is_deep,
-        lambda: tf.cast(tf.io.decode_png(content, 3, tf.uint16), tf.float32),
-        lambda: tf.cast(tf.io.decode_png(content, 3), tf.float32),
+        lambda: tf.cast(tf.io.decode_png(content, 4, tf.uint16), tf.float32),
+        lambda: tf.cast(tf.io.decode_png(content, 4), tf.float32),
     )
-    return values, is_deep, _orientation(data, exif)
+    return _on_white(values, data, key), is_deep, _orientation(data, exif)
+
+
+def _on_white(values: tf.Tensor, data: _Bytes, key: tf.Tensor) -> tf.Tensor:
+    """`key` is where a PNG names its transparent colour, or 0. TensorFlow heeds that only for a palette."""
+    kind, top = data.number(25, 1), 2 ** data.number(24, 1) - 1
+
+    def blended() -> tf.Tensor:
+        (colour, alpha), white = tf.split(tf.cast(values, tf.int64), [3, 1], -1), tf.maximum(top, 255)
+        keyed = data.number(key + kind * tf.range(3, dtype=tf.int64), 2) * (white // top)  # grey is 0, and colour 2
+        is_shown = tf.reduce_any(colour != keyed, -1, keepdims=True)
+        alpha = tf.where(kind >= _PALETTE, alpha, white * tf.cast(is_shown, tf.int64))
+        return tf.cast(white - (white - colour) * alpha // white, tf.float32)
+
+    return tf.cond((kind > _PALETTE) | (key > 0), blended, lambda: values[..., :3])
 
 
 def _jpeg(data: _Bytes) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -10,9 +10,10 @@ import h5py
 import keras
 import numpy as np
 
+from tfp_uq.errors import gist
 from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.randomness import Tensor
-from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable, first_line
+from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
 from tfp_uq.models.parts import IMAGENET
 
 APPLICATIONS = {name.casefold(): build for name, build in vars(keras.applications).items() if name[0].isupper()}
@@ -30,7 +31,7 @@ def from_applications(name: str, build: Any, size: tuple[int, int], weights: Pat
         network = build(include_top=False, weights=str(weights or "imagenet"), input_shape=shape)
     except Exception as error:  # Keras raises a bare Exception for a failed download
         raise BackboneUnavailable(
-            f"The weights of {name} could not be loaded ({first_line(error)}). Save them where they can be "
+            f"{weights or f'The weights of {name}'} could not be loaded ({gist(error)}). Save them where they can be "
             f"downloaded, with `keras.applications.{build.__name__}(include_top=False).save_weights("
             f"'{name}.weights.h5')`, and pass that file as --weights."
         ) from None

@@ -26,7 +26,3 @@ class Backbone:
     network: keras.Model
     normalize: Callable[[Tensor], Tensor]
     leading_tokens: int = 0
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]

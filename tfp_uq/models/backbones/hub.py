@@ -13,8 +13,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_uq.errors import gist
 from tfp_uq.layers.randomness import Tensor
-from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable, first_line
+from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
+from tfp_uq.models.backbones.downloading import SCHEME, download, fetched, true_cause
 from tfp_uq.models.parts import Normalization, normalizer
 
 _KNOWN_TO_SURVIVE = ("ResNetBackbone", "DINOV2Backbone")  # which spares the usual models the trial
@@ -36,12 +38,13 @@ def from_hub(name: str, preset: str, size: tuple[int, int], normalization: Norma
         raise BackboneUnavailable(
             f"The model '{name}' needs KerasHub: install tfp-uq with its extra, as in `pip install '.[backbones]'`."
         ) from None
+    address, preset = preset, fetched(name, preset)
     with _loading(name, preset):
         untrained = keras_hub.models.Backbone.from_preset(preset, load_weights=False)
     _check_reads_images(name, untrained)
     with _loading(name, preset):
         network = keras_hub.models.Backbone.from_preset(preset, **_shape_option(untrained.get_config(), size))
-        normalization = normalization or _published_normalization(preset)
+        normalization = normalization or _published_normalization(name, address, preset)
     if normalization is None:
         raise BackboneUnavailable(
             f"The preset '{name}' does not state its normalisation. Give the mean and deviation that it expects of "
@@ -54,13 +57,18 @@ def from_hub(name: str, preset: str, size: tuple[int, int], normalization: Norma
 def _loading(name: str, preset: str) -> Iterator[None]:
     try:
         yield
+    except BackboneUnavailable:
+        raise
     except Exception as error:  # a missing preset surfaces as any of a dozen types
+        causes = "; ".join(dict.fromkeys([gist(error).rstrip("."), true_cause(error)]))
         advice = (
-            "--weights, or the model, must be a folder that holds a preset's config.json and weights."
+            "That folder must hold a preset's config.json and its whole weights. Give another with --weights."
             if Path(preset).exists()
-            else f"If the name is right, download {preset} where there is a network, and pass its folder as --weights."
+            else "If the name is right, download it where there is a network, and pass its folder as --weights."
         )
-        raise BackboneUnavailable(f"The model '{name}' could not be loaded ({first_line(error)}). {advice}") from None
+        raise BackboneUnavailable(
+            f"The model '{name}' could not be loaded from {preset} ({causes}). {advice}"
+        ) from None
 
 
 def _check_reads_images(name: str, network: keras.Model) -> None:
@@ -142,7 +150,7 @@ def _leading_tokens(network: keras.Model) -> int:
     return by_family.get(type(network).__name__, usual)
 
 
-def _published_normalization(preset: str) -> Normalization | None:
+def _published_normalization(name: str, address: str, preset: str) -> Normalization | None:
     import keras_hub
 
     try:
@@ -153,11 +161,8 @@ def _published_normalization(preset: str) -> Normalization | None:
         scale, offset = (np.asarray(converter.scale), np.asarray(0 if converter.offset is None else converter.offset))
         return (-offset / scale).tolist(), (1 / scale).tolist()
 
-    path = Path(preset, "preprocessor_config.json")
-    if preset.startswith("hf://"):
-        from huggingface_hub import hf_hub_download
-
-        path = Path(hf_hub_download(preset.removeprefix("hf://"), path.name))
+    file = "preprocessor_config.json"
+    path = download(name, address, file) if address.startswith(SCHEME) else Path(preset, file)
     stated = json.loads(path.read_bytes()) if path.is_file() else {}
     unit = 1 / stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
     if not stated.get("do_normalize", True):

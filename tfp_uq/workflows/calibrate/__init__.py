@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfp_uq.data.cases import Cases, Split, as_seen_by, source_of
 from tfp_uq.data.loading import load
 from tfp_uq.data.overlap import check_no_overlap, check_unseen, kept_apart, split_unseen
@@ -21,7 +23,8 @@ from tfp_uq.policy.goals import goals_from
 from tfp_uq.report.writing import subgroup_columns
 from tfp_uq.study import format as files
 from tfp_uq.study.record import CALIBRATED, ModelAccount
-from tfp_uq.training.recipes import Recipe, check_model_file
+from tfp_uq.training.recipes import Recipe
+from tfp_uq.workflows.calibrate.formats import format_of, load_user_model
 from tfp_uq.workflows.planning import announce, check_plan, loaded, reading_options
 from tfp_uq.workflows.saving import check_destination, save_study
 
@@ -55,13 +58,9 @@ def calibrate(
     options: dict[str, Any],
 ) -> None:
     reading, own_sheet = reading_options(options), options.pop("trained_on_labels", None)
-    goals, route, is_file = (
-        goals_from(options),
-        for_trained_model(given.posterior),
-        isinstance(given.model, str | os.PathLike),
-    )
-    if is_file:
-        check_model_file(str(given.model))
+    goals, route = goals_from(options), for_trained_model(given.posterior)
+    if isinstance(given.model, str | os.PathLike):
+        log.info(f"{given.model}: {format_of(given.model).trust}")
     Recipe("model.keras", draws=given.draws, seed=given.seed)
     if own_sheet and trained_on is None:
         raise InputError("--trained-on-labels needs --trained-on.")
@@ -86,10 +85,10 @@ def calibrate(
 
     before_keras()
     from tfp_uq.inference.predictor import Predictor
-    from tfp_uq.models.adapting import from_pixels, input_size, load_user_model, save_checked
+    from tfp_uq.models.adapting import from_pixels, input_size, save_checked
     from tfp_uq.workflows.making import make_study
 
-    given = dataclasses.replace(given, model=load_user_model(given.model)) if is_file else given
+    history, given = _history_of(given.model), dataclasses.replace(given, model=load_user_model(given.model))
     split, knows_training = _as_the_model_sees(given, input_size(given.model), data, trained_on)
     names = split.test.class_names
     check_destination(out, overwrite, *split)
@@ -121,7 +120,8 @@ def calibrate(
         recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": given.pixels}
         log.info("Predicting held-out cases and fitting the policy.")
         predictor = Predictor(model, given.draws, given.seed)
-        study = make_study(predictor, split, goals, ModelAccount(CALIBRATED, recipe, facts), subgroups=columns)
+        account = ModelAccount(CALIBRATED, recipe, facts, history=history)
+        study = make_study(predictor, split, goals, account, subgroups=columns)
         if swapped := study.policy.task.metrics.swapped(study.predictions("validation")):
             raise InputError(swapped)
         flow = {
@@ -131,6 +131,14 @@ def calibrate(
         study = study.with_record(flow=flow)
         log.info("Writing the study and its report.")
         save_study(study, split, out, work)
+
+
+def _history_of(model: Any) -> list[dict[str, float]]:
+    """What its last `fit` logged, which Keras keeps with a model until it is saved."""
+    logs = getattr(getattr(model, "history", None), "history", {})
+    epochs = len(logs.get("loss", ()))  # validation that is not run in every epoch cannot be placed
+    whole = {name: values for name, values in logs.items() if np.shape(values) == (epochs,)}
+    return [{name: float(values[epoch]) for name, values in whole.items()} for epoch in range(epochs)]
 
 
 def _as_the_model_sees(
