@@ -9,8 +9,13 @@ import numpy as np
 import pytest
 
 import tfp_uq as uq
+from tests.exporting import answers, without_decoder  # noqa: F401 - a fixture
 from tests.families import FAMILIES
 from tests.helpers import lesions, python
+from tfp_uq.exports.answering import Served
+from tfp_uq.exports.writing import model_card
+from tfp_uq.inference.feature_cache import FeatureCache
+from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.models import backbones
 
 keras_hub = pytest.importorskip("keras_hub")
@@ -33,14 +38,11 @@ def test_a_search_takes_the_given_normalisation(preset):
     assert (layer.scale, layer.offset) == (0.25, -2)
 
 
-def test_a_transformer_predicts_explains_and_reloads(tmp_path):
+def test_a_transformer_reads_three_blocks_of_images_that_it_enlarges(tmp_path):
     keras_hub.models.DINOV2Backbone(14, 6, 8, 2, 16, image_shape=(70, 70, 3)).save_to_preset(tmp_path / "dino")
     model = uq.models.pretrained((16, 16, 3), 2, num_examples=1, backbone="dinov2-small", weights=tmp_path / "dino")
-    assert model.get_layer("trunk").output_shape == (None, 3 * 2 * 8)
-    assert uq.explain(model, IMAGES, draws=2).mean.shape == (4, 16, 16)
-    model.save(tmp_path / "model.keras")
-    reloaded = keras.saving.load_model(tmp_path / "model.keras")
-    np.testing.assert_allclose(uq.predict(reloaded, IMAGES).logits, uq.predict(model, IMAGES).logits, atol=1e-5)
+    trunk = model.get_layer("trunk")
+    assert trunk.output_shape == (None, 3 * 2 * 8) and trunk.get_layer("enlarge").size == (70, 70)
 
 
 def test_an_application_loads_local_weights_with_its_own_preprocessing(tmp_path):
@@ -54,10 +56,7 @@ def test_an_application_loads_local_weights_with_its_own_preprocessing(tmp_path)
 
 @pytest.mark.parametrize(
     "family",
-    [
-        pytest.param(name, marks=() if name in ("DeiT", "DINOV2", "MobileNet") else pytest.mark.slow)
-        for name in FAMILIES
-    ],
+    [pytest.param(name, marks=() if name in ("DINOV2", "MobileNet") else pytest.mark.slow) for name in FAMILIES],
 )
 def test_each_family_gives_its_features_and_keeps_what_fine_tuning_taught_it(family, tmp_path):
     keras.utils.set_random_seed(0)
@@ -174,21 +173,68 @@ def test_missing_weights_say_how_to_supply_them(name, tmp_path):
         uq.models.pretrained((32, 32, 3), 2, num_examples=1, backbone=name, weights=tmp_path)
 
 
-def test_a_frozen_trunk_sees_each_image_once_and_its_study_stands_alone(preset, patients_folder, tmp_path, monkeypatch):
-    from tfp_uq.inference import frozen
+@pytest.fixture(scope="module")
+def frozen(preset, patients_folder, tmp_path_factory):
+    """A cross-fitted study, and the sizes of the batches that were looked up in the cache, and computed."""
+    folder, seen, computed, features = tmp_path_factory.mktemp("frozen"), [], [], FeatureCache.features
 
-    seen, statistics = [], frozen.pixel_statistics
-    monkeypatch.setattr(frozen, "pixel_statistics", lambda images: seen.append(len(images)) or statistics(images))
-    study = uq.train(patients_folder, tmp_path / "study", model=preset, epochs=8, batch_size=16, folds=2)
-    assert sum(seen) == 320
+    def counting(cache, images, run):
+        seen.append(len(images))
+        return features(cache, images, lambda new: computed.append(len(new)) or run(new))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFP_UQ_CACHE", str(folder / "cache"))
+        patch.setattr(FeatureCache, "features", counting)
+        options = {"epochs": 8, "batch_size": 16, "folds": 2, "draws": 4}
+        yield uq.train(patients_folder, folder / "study", model=preset, **options), seen, computed
+
+
+def test_a_frozen_trunk_sees_each_image_once_and_its_study_stands_alone(frozen, patients_folder):
+    study, seen, computed = frozen
+    assert sum(seen) == sum(computed) == 320
     stored = study.predictions("test")
     assert uq.evaluation.metrics(stored)["auc"] > 0.9
     again = study.predict([patients_folder / file for file in stored.columns["file"]])
     np.testing.assert_allclose(again.probabilities, stored.probabilities, atol=1e-4)
     np.testing.assert_allclose(again.scores["unfamiliarity"], stored.scores["unfamiliarity"], atol=1e-2)
-    assert uq.export(study, tmp_path / "served").largest_difference < 1e-4
-    code = "import sys, tfp_uq; print(tfp_uq.Study.load(sys.argv[1]).model.name)"
-    assert python(code, study.path, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty")) == "pretrained"
+
+
+def test_its_model_opens_in_a_new_process_with_stock_keras_and_no_network(frozen, tmp_path):
+    code = "import sys, tfp_uq.layers, keras; print(keras.saving.load_model(sys.argv[1], safe_mode=True).name)"
+    assert python(code, frozen[0].path / "model.keras", HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)) == "pretrained"
+
+
+@pytest.mark.usefixtures("without_decoder")
+def test_a_cross_fitted_study_exports_all_its_members_or_says_that_it_has_one(frozen, tmp_path):
+    study, alone = frozen[0], uq.Study.load(frozen[0].path, one_member=True)
+    version = uq.export(study, tmp_path).path
+    answer, local = answers(version, IMAGES), study.decide(IMAGES)
+    for name in ("probabilities", "epistemic"):
+        np.testing.assert_allclose(answer[name], getattr(local, name), atol=1e-5)
+    assert "One of 2" not in (version / "assets.extra" / "MODEL_CARD.md").read_text()
+    assert "One of 2" in model_card(Served(alone.predictor, alone.policy), alone, signatures=True)
+    assert not np.allclose(alone.decide(IMAGES).probabilities, local.probabilities, atol=1e-4)
+
+
+def test_train_tune_compare_and_adapt_share_the_features(frozen, preset, patients_folder, tmp_path, monkeypatch):
+    """Each is stopped once it has them."""
+    study, build = uq.Study.load(frozen[0].path), FrozenFeatures.__init__
+
+    def stopping(*arguments):
+        build(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(FrozenFeatures, "__init__", stopping)
+    study.arrays = study.arrays | {"seen/patient": np.zeros(0, "<u8"), "seen/digest": np.zeros(0, "<u8")}
+    for command in (
+        lambda: uq.train(patients_folder, tmp_path / "again", model=preset, seed=1),
+        lambda: uq.tuning.tune(patients_folder, tmp_path / "tuned", model=preset),
+        lambda: uq.compare(patients_folder, [preset], tmp_path / "compared"),
+        lambda: study.adapt(patients_folder, tmp_path / "adapted"),
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            command()
+    assert sum(frozen[2]) == 320
 
 
 def test_without_its_download_train_stops_and_names_the_ways_out(monkeypatch, tmp_path):

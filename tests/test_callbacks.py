@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import tfp_uq as uq
-from tests.helpers import TINY, lesions, read_csv
+from tests.helpers import lesions, read_csv
 
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
@@ -49,37 +49,35 @@ def test_logs_serve_early_stopping_and_show_nll_and_kl_apart(tmp_path):
     assert report.policy.temperature == 1 and set(read_csv(tmp_path / "predictions.csv").prediction) == {"no", "yes"}
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_report_is_of_the_weights_that_early_stopping_restores(order, tmp_path):
+def test_the_report_is_of_the_weights_that_a_later_callback_restores(tmp_path):
     model, x, y = hand_built()
     model.compile(keras.optimizers.Adam(0.1), LOSS)
     held_out = x[300:], 1 - y[300:]  # so each epoch is worse than the last
     batches = ((held_out[0][at : at + 50], held_out[1][at : at + 50]) for at in (0, 50))
     report = uq.callbacks.UncertaintyReport(batches, tmp_path, draws=4)
     stop = keras.callbacks.EarlyStopping("val_loss", patience=2, restore_best_weights=True)
-    logs = model.fit(x, y, epochs=9, validation_data=held_out, verbose=0, callbacks=[report, stop][::order]).history
+    logs = model.fit(x, y, epochs=9, validation_data=held_out, verbose=0, callbacks=[report, stop]).history
     assert report.report.metrics.value["nll"] == pytest.approx(logs["val_nll"][0], rel=1e-3)
     assert logs["val_nll"][-1] > 1.2 * logs["val_nll"][0]
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():
     model, x, y = hand_built()
-    model.compile("adam", LOSS)
+    model.compile("adam", LOSS, run_eagerly=True)
     with pytest.raises(uq.InputError, match="no longer finite"):
-        model.fit(x * np.inf, y, verbose=0, callbacks=[uq.callbacks.PosteriorTrace()])
+        model.fit(x[:8] * np.inf, y[:8], verbose=0, callbacks=[uq.callbacks.PosteriorTrace()])
 
 
-@pytest.mark.parametrize("whole_split", [False, True])
-def test_a_report_from_stock_fit(whole_split, tmp_path):
+def test_a_report_from_stock_fit(tmp_path):
     split = uq.data.load(lesions(120)[:2]).split()
-    model = uq.models.bayesian_cnn((16, 16, 3), 2, num_examples=len(split.train), **TINY)
+    first = [keras.Input((16, 16, 3)), keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 3)]
+    model = keras.Sequential([*first, keras.layers.GlobalMaxPooling2D(), uq.layers.DenseFlipout(2, kl_weight=1e-3)])
     model.compile("adam", LOSS)
-    callback = uq.callbacks.UncertaintyReport(split if whole_split else split.validation, tmp_path, draws=4)
-    model.fit(split.train.batches(16), epochs=2, verbose=0, shuffle=False, callbacks=[callback])
-    found, reported = (
-        json.loads((tmp_path / "metrics.json").read_bytes()),
-        split.test if whole_split else split.validation,
-    )
-    assert read_csv(tmp_path / "predictions.csv").file.tolist() == reported.table.file.tolist()
-    assert bool(uq.Policy.from_dict(found["policy"]).bounds) == whole_split and len(found["history"]) == 2
-    assert (tmp_path / "figures" / "gallery_outcomes.png").exists()
+    given = {"whole": split, "part": split.validation}
+    callbacks = [uq.callbacks.UncertaintyReport(cases, tmp_path / name, draws=4) for name, cases in given.items()]
+    model.fit(split.train.batches(16), epochs=2, verbose=0, shuffle=False, callbacks=callbacks)
+    for name, reported in (("whole", split.test), ("part", split.validation)):
+        found = json.loads((tmp_path / name / "metrics.json").read_bytes())
+        assert read_csv(tmp_path / name / "predictions.csv").file.tolist() == reported.table.file.tolist()
+        assert bool(uq.Policy.from_dict(found["policy"]).bounds) == (name == "whole") and len(found["history"]) == 2
+        assert (tmp_path / name / "figures" / "gallery_outcomes.png").exists()

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import tfp_uq as uq
 from tfp_uq.inference.sampler import Sampler, sampler_for
@@ -42,11 +41,6 @@ def test_members_take_mirrored_pairs_in_turn(shares_trunk, tmp_path):
     model.save(tmp_path / "m.keras")
     assert np.array_equal(uq.predict(keras.saving.load_model(tmp_path / "m.keras"), PIXELS, draws=8).logits, logits)
     assert uq.explain(model, PIXELS, draws=2).spread.max() > 0
-    if shares_trunk:
-        uq.export(model, tmp_path / "out", draws=8)
-        served = tf.saved_model.load(next((tmp_path / "out").rglob("saved_model.pb")).parent).signatures["pixels"]
-        expected = uq.predict(model, PIXELS, draws=8).probabilities
-        assert served(tf.constant(PIXELS))["probabilities"].numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_plain_members_give_one_draw_each_and_an_ensembles_maps():

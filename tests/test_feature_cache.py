@@ -115,31 +115,3 @@ def test_a_trunks_features_are_the_same_bits_however_they_were_cached(patients_f
     trunk.layers[-1].bias.assign(np.zeros(50))
     monkeypatch.setenv("TFP_UQ_CACHE", "off")
     np.testing.assert_array_equal(FrozenFeatures(trunk, cases).of(cases), pieced)
-
-
-def test_train_tune_compare_and_adapt_share_it(preset, patients_folder, tmp_path, monkeypatch):
-    """Each is stopped once it has its features."""
-    asked, features, build = [], FeatureCache.features, FrozenFeatures.__init__
-    monkeypatch.setattr(
-        FeatureCache,
-        "features",
-        lambda self, images, run: features(self, images, lambda new: asked.append(len(new)) or run(new)),
-    )
-    study = uq.train(patients_folder, tmp_path / "study", model=preset, epochs=1, folds=1)
-    assert sum(asked) == 320
-
-    def stopping(*arguments):
-        build(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(FrozenFeatures, "__init__", stopping)
-    study.arrays = study.arrays | {"seen/patient": np.zeros(0, "<u8"), "seen/digest": np.zeros(0, "<u8")}
-    for command in (
-        lambda: uq.train(patients_folder, tmp_path / "again", model=preset, seed=1),
-        lambda: uq.tuning.tune(patients_folder, tmp_path / "tuned", model=preset),
-        lambda: uq.compare(patients_folder, [preset], tmp_path / "compared"),
-        lambda: study.adapt(patients_folder, tmp_path / "adapted"),
-    ):
-        with pytest.raises(KeyboardInterrupt):
-            command()
-    assert sum(asked) == 320

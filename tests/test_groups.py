@@ -7,6 +7,7 @@ import pytest
 from statsmodels.stats.proportion import proportion_confint
 
 import tfp_uq as uq
+from tests.exporting import answers, without_decoder  # noqa: F401 - a fixture
 from tests.helpers import FIXTURE_STUDY, changed, lesions, simulated
 from tfp_uq.policy.certifier import KEEP_ALL, Bound
 from tfp_uq.policy.goals import Goals
@@ -64,15 +65,12 @@ def test_a_group_that_is_small_or_unseen_is_referred_with_that_reason(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("without_decoder")
 def test_the_export_takes_each_images_group(tmp_path):
-    import tensorflow as tf
-
     study = uq.Study.load(FIXTURE_STUDY)
     tested = (Bound("max_error", "the error", "", 0.05, 100, 100, True, 0.04, 0.03),)
     groups = (Group("Köln", KEEP_ALL, tested), Group("B", 0.0, tested), Group("C"))
     study.policy = changed(study.policy, goals=Goals(within="site"), groups=groups, unfamiliar_above=None)
-    served = tf.saved_model.load(str(uq.export(study.model, tmp_path, policy=study.policy, draws=2).path)).signatures[
-        "in_group_pixels"
-    ]
-    answer = served(pixels=tf.constant(lesions(4)[0], tf.float32), group=tf.constant(["KÖLN", "B", "C", "D"]))
-    assert answer["refer_reason"].numpy().tolist() == [b"", b"uncertain", b"group too small", b"group never seen"]
+    version = uq.export(study.model, tmp_path, policy=study.policy, draws=2).path
+    answer = answers(version, lesions(4)[0], "in_group", group=["KÖLN", "B", "C", "D"])
+    assert answer["refer_reason"].tolist() == [b"", b"uncertain", b"group too small", b"group never seen"]

@@ -72,8 +72,8 @@ def test_kept_draws_follow_the_weights():
     kept = sampler.sampler_for(model, 30, 0)._kept
     uq.predict(model, IMAGES[:2])
     assert sampler.sampler_for(model, 30, 0)._kept is kept
-    model.compile("adam", LOSS)
-    model.fit(IMAGES, LABELS, verbose=0)
+    model.compile("adam", LOSS, run_eagerly=True)
+    model.train_on_batch(IMAGES[:8], LABELS[:8])
     fresh = everything_random()
     fresh.set_weights(model.get_weights())
     second = uq.predict(model, IMAGES[:4]).logits

@@ -6,12 +6,12 @@ import pytest
 
 from tests.helpers import ROOT
 
-SLOW_TO_COMPILE = "test_laplace or block or swirl or feedback or mixed_precision or new_process or extremes"
+# JAX compiles for each shape, so CI takes one case of each thing that a backend could do otherwise.
+QUICK = "(every_layer and (conv-flipout or dropout)) or counts_each or training_argument or saves_and_draws"
 
 
 @pytest.mark.parametrize(
-    "chosen",
-    [pytest.param(f"not ({SLOW_TO_COMPILE})", id="quick"), pytest.param(SLOW_TO_COMPILE, marks=pytest.mark.slow)],
+    "chosen", [QUICK, pytest.param(f"not ({QUICK})", marks=pytest.mark.slow)], ids=["quick", "rest"]
 )
 def test_the_layer_tests_pass_on_jax(chosen):
     files = ["tests/test_layers.py", "tests/test_laplace.py"]

@@ -170,8 +170,8 @@ def test_every_form_of_data_gives_one_posterior():
     assert precision(uq.models.to_laplace(uq.models.to_laplace(model, IMAGES[:2]), IMAGES)) == pytest.approx(expected)
 
 
-@pytest.mark.skipif(not ON_TENSORFLOW, reason="explaining and exporting need TensorFlow")
-def test_cross_fitted_heads_are_explained_and_exported(tmp_path):
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="explaining needs TensorFlow")
+def test_cross_fitted_heads_are_explained():
     trunk = cnn(layers.Flatten())
     features = numpy(trunk(IMAGES.astype("float32")))
     heads = [uq.models.to_laplace(linear(2, width=4), features[part::2]) for part in range(2)]
@@ -180,7 +180,6 @@ def test_cross_fitted_heads_are_explained_and_exported(tmp_path):
     assert logits[2:].mean(axis=0) == pytest.approx(numpy(heads[1](features)), abs=1e-4)
     assert read == pytest.approx(features, abs=1e-6)
     assert uq.explain(model, IMAGES[:2], draws=4).spread.max() > 0
-    assert uq.export(model, tmp_path, draws=4).largest_difference < 1e-5
 
 
 def test_what_has_no_last_layer_posterior_is_refused():

@@ -82,7 +82,7 @@ def test_conversion_centres_posterior_and_prior_on_the_trained_weights(layers, c
     np.testing.assert_allclose(bayesian[-1].kernel.stddev(), 0.2 * np.abs(kernel), rtol=1e-3, atol=1e-4)
 
     before = plain.get_weights()
-    model.compile(keras.optimizers.Adam(0.01), lambda truth, logits: 0 * keras.ops.sum(logits, -1))
+    model.compile(keras.optimizers.Adam(0.01), lambda truth, logits: 0 * keras.ops.sum(logits, -1), run_eagerly=True)
     model.fit(IMAGES, np.zeros(6), epochs=3, verbose=0)  # with no data term, only the prior pulls
     np.testing.assert_allclose(bayesian[-1].kernel.mean(), kernel, atol=1e-6)
     assert all(map(np.array_equal, before, plain.get_weights()))

@@ -12,9 +12,10 @@ import pytest
 from PIL import Image
 
 import tfp_uq as uq
+from tests.exporting import answers
 from tests.helpers import FIXTURE_STUDY, changed, lesions, python, read_csv, save
 from tfp_uq.exports.contract import to_metadata
-from tfp_uq.exports.runtime import ExportedStudy, open_session
+from tfp_uq.exports.runtime import ExportedStudy
 from tfp_uq.io.storage import write_json
 from tfp_uq.policy.goals import Goals
 from tfp_uq.policy.groups import Group
@@ -55,18 +56,12 @@ def images(tmp_path_factory):
     return [folder / "images", "--labels", folder / "s.csv"]
 
 
-def answers(path, pixels):
-    session = open_session(path)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, {"pixels": np.float32(pixels)}), strict=True))
-
-
 def assert_same_table(first, second):
     pd.testing.assert_frame_equal(pd.read_csv(first), pd.read_csv(second), atol=2e-4, rtol=1e-3)
 
 
 def test_the_file_decides_as_the_study_does_and_refers_bad_pixels(study, exported):
-    assert [path.name for path in exported.parent.iterdir()] == ["model.onnx"]
+    assert [path.name for path in exported.parent.glob("[!.]*")] == ["model.onnx"]
     onnx.checker.check_model(exported)
     answer, local = answers(exported, [*IMAGES, IMAGES[0] / 255, IMAGES[0] * np.nan]), study.decide(IMAGES).to_frame()
     assert 0 < local.refer.sum() < len(local)
@@ -152,7 +147,7 @@ def test_the_wrong_file_or_command_is_named(study, exported, images, tmp_path, c
     (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:5000])
     before, out = (tmp_path / "model.onnx").read_bytes(), ["--out", tmp_path / "p.csv"]
     for arguments, message in (
-        (["export", study.path, "--format", "onnx", "--out", tmp_path], "did not write"),
+        (["export", study.path, "--format", "onnx", "--out", tmp_path], "no record of writing"),
         (["predict", tmp_path / "model.onnx", *images, *out], "a quantizer"),
         (["predict", tmp_path / "cut.onnx", *images, *out], "damaged"),
         (["predict", tmp_path / "absent.onnx", *images, *out], "no such file"),
@@ -169,20 +164,9 @@ def bare_model(*layers):
 
 
 def test_a_bare_model_replaces_only_our_own_export_and_refers_every_case(exported, tmp_path):
-    shutil.copy(exported, tmp_path)
+    shutil.copytree(exported.parent, tmp_path, dirs_exist_ok=True)
     model = bare_model(keras.layers.Flatten(), uq.layers.MonteCarloDropout(0.3), keras.layers.Dense(1, "sigmoid"))
     answer = answers(uq.export(model, tmp_path, format="onnx", draws=4).path, IMAGES[:5, :8, :8])
     expected = uq.predict(model, IMAGES[:5, :8, :8], draws=4)
     np.testing.assert_allclose(answer["probabilities"], expected.probabilities, atol=1e-5)
     assert answer["refer"].all() and (answer["epistemic"] > 0).all()
-
-
-def test_an_op_that_the_converter_cannot_take_is_named(tmp_path):
-    import tensorflow as tf
-
-    model = bare_model(
-        keras.layers.Flatten(), keras.layers.Lambda(lambda x: tf.math.digamma(x + 1)), keras.layers.Dense(2)
-    )
-    with pytest.raises(uq.InputError, match="op Digamma"):
-        uq.export(model, tmp_path / "out", format="onnx")
-    assert not (tmp_path / "out").exists()

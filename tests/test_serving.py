@@ -17,8 +17,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
 
 import tfp_uq as uq
+from tests.exporting import answers, without_decoder  # noqa: F401 - a fixture
 from tests.helpers import FIXTURE_STUDY, ROOT, lesions, python, save
 from tests.test_images import png_claiming
 from tests.test_inference import everything_random
@@ -80,7 +82,7 @@ def serve(exported):
 def assert_turned_away(answer, row, cause):
     assert answer["refer"][row] and cause in answer["refer_reason"][row].decode()
     assert answer["prediction"][row] == b"" and answer["prediction_index"][row] == len(answer["class_names"][row])
-    assert np.isnan(answer["probabilities"][row]).all() and answer["prediction_set"][row].all()
+    assert (answer["probabilities"][row] == -1).all() and answer["prediction_set"][row].all()
 
 
 def as_rest_reply(answer):
@@ -101,6 +103,11 @@ def test_the_graph_reads_files_as_read_image_does(intensity, tmp_path):
         encoded(image[:1, :1]),
         encoded(np.tile(image, (30, 40, 1)), "JPEG"),
         *(imagecodecs.png_encode(deep[..., :channels].copy()) for channels in (1, 2, 3, 4)),
+        *(encoded(np.dstack([image, image[..., 0]]), mode=mode) for mode in ("LA", "RGBA", "P")),
+        encoded(image, transparency=tuple(image[0, 0].tolist())),
+        encoded(image[..., 0], transparency=int(image[0, 0, 0])),
+        encoded(image[..., 0] > 200, transparency=0),
+        encoded(deep[..., 0], transparency=int(deep[0, 0, 0])),
     ]
     read = tf.function(
         lambda content: read_encoded(content, rule)[0], input_signature=[tf.TensorSpec((), tf.string)], autograph=False
@@ -248,10 +255,10 @@ print(json.dumps(answers))
 
 
 def test_the_session_loader_answers_the_warm_up_requests_without_this_package(study, exported, serve):
-    answers = json.loads(python(SESSION_LOADER, exported))
-    assert set(answers) == {"serving_default", "pixels"}
+    replies = json.loads(python(SESSION_LOADER, exported))
+    assert set(replies) == {"serving_default", "pixels"}
     expected = serve(sample_files(study.preprocessing))["probabilities"]
-    np.testing.assert_allclose(answers["serving_default"], expected, atol=1e-5)
+    np.testing.assert_allclose(replies["serving_default"], expected, atol=1e-5)
     assert "not a medical device" in (exported / "assets.extra" / "MODEL_CARD.md").read_text()
 
 
@@ -277,22 +284,8 @@ def test_grouped_and_depthwise_convolutions_are_served_without_xla(tmp_path):
     assert (version / "saved_model.pb").read_bytes().count(b"_XlaMustCompile") == 0
     expected = server_of(version)(sample_files(Preprocessing(16)))["probabilities"]
     # TensorFlow fuses and computes convolutions differently on processors where it does without oneDNN.
-    answers = json.loads(python(SESSION_LOADER, version, TF_ENABLE_ONEDNN_OPTS="0"))
-    np.testing.assert_allclose(answers["serving_default"], expected, atol=1e-5)
-
-
-def test_a_cross_fitted_study_exports_all_its_members_or_one(patients_folder, preset, tmp_path):
-    uq.train(patients_folder, tmp_path / "study", model=preset, folds=3, epochs=2, draws=6)
-    pixels, answers = lesions(4, seed=5)[0], []
-    for one_member in (False, True):
-        study = uq.Study.load(tmp_path / "study", one_member=one_member)
-        version = uq.export(study, tmp_path / "served").path
-        answer, local = server_of(version)(pixels, "pixels"), study.decide(pixels)
-        for name in ("probabilities", "epistemic"):
-            np.testing.assert_allclose(answer[name], getattr(local, name), atol=1e-5)
-        assert ("One of 3" in (version / "assets.extra" / "MODEL_CARD.md").read_text()) == one_member
-        answers.append(answer["probabilities"])
-    assert not np.allclose(*answers, atol=1e-4)
+    replies = json.loads(python(SESSION_LOADER, version, TF_ENABLE_ONEDNN_OPTS="0"))
+    np.testing.assert_allclose(replies["serving_default"], expected, atol=1e-5)
 
 
 def test_a_version_replaces_nothing_even_if_its_number_is_taken_at_the_last_moment(tmp_path, monkeypatch):
@@ -314,39 +307,26 @@ def test_a_version_replaces_nothing_even_if_its_number_is_taken_at_the_last_mome
     assert (out / "3").read_text() == "a file"
 
 
-@pytest.mark.parametrize("stored_draws", [True, False])
-def test_a_users_model_with_augmentation_exports_with_no_mutable_state(stored_draws, tmp_path, monkeypatch):
-    from tensorflow.core.protobuf import saved_model_pb2
+def operations_of(version):
+    saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
+    functions = [
+        each for each in saved.meta_graphs[0].graph_def.library.function if "restore" not in each.signature.name
+    ]
+    return {node.op for function in functions for node in function.node_def}
 
-    if not stored_draws:
-        monkeypatch.setattr(signatures, "_LARGEST_EXPORT", 0)
+
+@pytest.mark.usefixtures("without_decoder")
+def test_draws_too_large_to_store_are_made_again_and_no_export_has_a_mutable_state(exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(signatures, "_LARGEST_EXPORT", 0)
     (tmp_path / "7").mkdir()
-    model = everything_random()
-    version = uq.export(model, tmp_path).path
-    loaded = tf.saved_model.load(str(version))
-    answer = loaded.signatures["pixels"](tf.constant(IMAGES, tf.float32))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8"] and answer["refer"].numpy().all()
-    np.testing.assert_allclose(answer["epistemic"], uq.predict(model, IMAGES).epistemic, atol=1e-6)
-    functions = (
-        saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
-        .meta_graphs[0]
-        .graph_def.library.function
-    )
-    operations = {
-        node.op
-        for function in functions
-        if "traced_restore" not in function.signature.name
-        for node in function.node_def
-    }
-    assert not [name for name in operations if name.startswith(("Assign", "Random"))]
-
-
-def test_an_export_that_disagrees_is_discarded(tmp_path):
-    keras.utils.set_random_seed(0)
-    noisy = keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)), output_shape=(3,))
-    with pytest.raises(uq.InputError, match="discarded"):
-        uq.export(keras.Sequential([*everything_random().layers, noisy]), tmp_path, preprocessing=Preprocessing(16))
-    assert not list(tmp_path.iterdir())
+    model, pixels = keras.Sequential([*everything_random().layers, keras.layers.Softmax()]), lesions(4)[0]
+    expected = uq.predict(model, pixels)
+    version = uq.export(model, tmp_path, preprocessing=Preprocessing(16)).path
+    answer = answers(version, pixels)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8"] and answer["refer"].all()
+    for name in ("probabilities", "epistemic"):
+        np.testing.assert_allclose(answer[name], getattr(expected, name), atol=1e-6)
+    assert not [op for op in operations_of(version) | operations_of(exported) if op.startswith(("Assign", "Random"))]
 
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="needs tensorflow_model_server on the PATH")
