@@ -44,7 +44,7 @@ MISTAKES = {
     "monitor {study} {new} --out {out} --rate 2": "between 0 and 1",
     "monitor {study} {new} --out {out} --labels {sheet} --date-column day": "day",
     "monitor {study} {absent} --out {out}": "absent",
-    "select {study} {new} --count 2 --out {out}.txt": ".csv",
+    "select {study} {new} --count 2 --out {out}.xlsx": ".csv",
     "adapt {study} {new} --out {out} --subgroup sex": "sex",
     "adapt {study} {new} --out {out} --max-error 2": "max-error",
     "report {study} --out {file}": "is a file",

@@ -138,7 +138,7 @@ def test_the_page_replaces_only_itself_and_keeps_text_as_text(shipped, log, tmp_
     page = (tmp_path / "page" / "index.html").read_text()
     assert "&lt;b&gt;" in page and "<b>" not in page and not (tmp_path / "page" / "figures" / "evidence.png").exists()
     (tmp_path / "drift.json").write_text("mine")
-    with pytest.raises(InputError, match=r"already holds drift\.json"):
+    with pytest.raises(InputError, match=r"replace .*drift\.json"):
         monitor(shipped, log, tmp_path)
 
 

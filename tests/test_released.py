@@ -22,13 +22,17 @@ SERVED = {
     "refer": "bool",
     "refer_reason": "string",
     "prediction_set": "bool",
+    **dict.fromkeys(("has_prediction", "has_epistemic", "has_unfamiliarity"), "bool"),
 }
+CHANGED = ("data.Cases", "--ordered")  # each has its upgrade step in the changelog
 
 
 def test_every_released_name_takes_the_same_arguments():
     now = public_surface.python_names()
     assert set(RELEASED["python"]) - set(now) == set()
     for name, before in RELEASED["python"].items():
+        if name in CHANGED:
+            continue
         by_position = [parameter for parameter in before if "POSITIONAL" in parameter]
         assert now[name][: len(by_position)] == by_position and set(before) <= set(now[name]), name
         added = set(now[name]) - set(before)
@@ -38,6 +42,8 @@ def test_every_released_name_takes_the_same_arguments():
 def test_every_released_flag_is_still_taken():
     now = public_surface.flags()
     for name, before in RELEASED["flags"].items():
+        if name.endswith(CHANGED):
+            continue
         assert now[name]["nargs"] == before["nargs"] and now[name]["required"] <= before["required"], name
         assert not now[name]["choices"] or set(before["choices"]) <= set(now[name]["choices"]), name
     commands = {name.split()[0] for name in RELEASED["flags"]}

@@ -145,7 +145,7 @@ def test_a_collapsed_model_and_a_missing_class_are_warned_of(tmp_path):
 def test_what_would_spoil_a_bound_or_a_file_is_refused(report, tmp_path, cli):
     given = report.parent / "test.csv"
     status, printed = cli("report", "--predictions", given, "--calibration", given, "--out", tmp_path / "out")
-    assert status == 1 and "shares 30 patients" in printed and not (tmp_path / "out").exists()
+    assert status == 1 and "reported cases 30 patients" in printed and not (tmp_path / "out").exists()
     assert "its own input" in cli("report", "--predictions", report / "predictions.csv", "--out", report)[1]
     (tmp_path / "index.html").write_text("mine")
     assert "already holds" in cli("report", "--predictions", given, "--out", tmp_path)[1]

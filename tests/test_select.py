@@ -75,7 +75,7 @@ def test_a_filled_sheet_goes_back_to_adapt_and_is_never_replaced(study, folder, 
     sheet.to_csv(path, index=False)
     filled = path.read_bytes()
     status, printed = cli(*command)
-    assert status == 1 and "has labels in it" in printed and path.read_bytes() == filled
+    assert status == 1 and "changed after" in printed and path.read_bytes() == filled
 
     monkeypatch.chdir(tmp_path)
     status, printed = cli(*(command := ("adapt", study.path, folder, "--labels", "filled.csv", "--out", "new")))
@@ -101,7 +101,7 @@ def test_bad_requests_are_refused_and_unreadable_files_left_out(study, tmp_path)
         ({"count": 0}, "--count"),
         ({"count": 2, "random_share": 50}, "--random-share"),
         ({"count": 2, "out": tmp_path / "sheet.xlsx"}, "must name a .csv"),
-        ({"count": 2, "out": tmp_path / "notes.csv"}, "not a blank sheet"),
+        ({"count": 2, "out": tmp_path / "notes.csv"}, "no record of writing"),
     ]:
         with pytest.raises(InputError, match=cause):
             select(study, images, **options)

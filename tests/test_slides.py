@@ -347,9 +347,11 @@ def test_results_of_an_earlier_release_are_redone_unless_they_were_edited(mosaic
     mark["settings"]["its_policy"] = "hashed otherwise"
     (folder / "tiles.csv").write_text("as it was found then")
     write_json(folder / ".slide.json", mark)
+    for manifest in list(tmp_path.rglob(".tfp-uq")):
+        manifest.unlink()
     written = (folder / ".slide.json").stat().st_mtime
 
-    os.utime(folder / "tiles.csv", (written + 60,) * 2)
+    os.utime(folder / "tiles.csv", (written + 600,) * 2)
     status, printed = slide(file, "--mpp", 2)
     assert status == 1 and "tiles.csv, which changed" in printed and (tmp_path / "out" / "slides.csv").exists()
     os.utime(folder / "tiles.csv", (written - 1,) * 2)
@@ -386,7 +388,7 @@ def test_damaged_blank_and_strange_slides_get_their_rows_and_namesakes_their_own
     page = (tmp_path / "out" / "index.html").read_text("utf-8")
     for name, cause in (causes | {"blank": "no tissue"}).items():
         assert cause in rows.cause[name] and cause in printed and cause in page and rows.clear_share[name] == ""
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {
         "case",
         "Case-2",
         "blank",
@@ -424,7 +426,7 @@ def test_a_killed_run_resumes_within_a_slide_but_not_with_other_options(mosaic, 
     files[1].write_bytes(b"damaged since")
     assert slide(files[1], "--mpp", 2, "--overwrite")[0] == 3
     left = {path.name for path in (tmp_path / "out").rglob("*")}
-    assert left == {"first", "notes.txt", "slides.csv", "index.html"}
+    assert left == {"first", "notes.txt", "slides.csv", "index.html", ".tfp-uq"}
 
 
 @pytest.mark.skipif(not shutil.which("cp"), reason="the manual's job is for a POSIX shell")

@@ -194,7 +194,7 @@ def test_a_model_and_a_posterior_are_each_one_entry(tmp_path, monkeypatch):
 
 
 def test_compare_uses_the_same_patient_folds_and_resumes(patients_folder, tmp_path, cli, monkeypatch, real_figures):
-    from tfp_uq.workflows import compare as comparison
+    from tfp_uq.training import cross_validation as comparison
 
     for split in cross_validation_splits(uq.data.load(patients_folder), 3, 0):
         assert len(set(split.train.patients)) + len(set(split.test.patients)) == 40

@@ -71,7 +71,7 @@ def test_units_and_a_policy_that_refers_nothing(tmp_path):
 def test_another_page_is_not_replaced(tmp_path):
     (tmp_path / "index.html").write_text("mine")
     for attempt in (lambda: check_worklist_folder(tmp_path), lambda: write_worklist(few(), greys, tmp_path, TASK)):
-        with pytest.raises(InputError, match="already holds"):
+        with pytest.raises(InputError, match="no record of writing"):
             attempt()
     assert (tmp_path / "index.html").read_text() == "mine"
 

@@ -108,7 +108,8 @@ class Outputs:
 
 
 def check_table_path(path: Path, writer: str) -> None:
-    if path.is_dir() or path.suffix.lower() in (".xlsx", ".xls"):
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in (".xlsx", ".xls") or (suffix != ".csv" and path.exists()):
         raise InputError(f"--out must name a .csv file, which {path} is not.")
     Outputs(path.parent, writer).check([path.name])
 
