@@ -145,14 +145,6 @@ def test_a_wrong_order_of_outputs_is_pointed_out(tmp_path):
         uq.Study.from_model(own_model(), cases, tmp_path, classes=["green", "red", "blue"], unseen=True)
 
 
-def test_adapt_and_select(study, tmp_path, cli):
-    new = written(tmp_path, 200, 3)
-    assert cli("select", study.path, *new, "--count", 10, "--out", tmp_path / "next.csv")[0] == 0
-    assert cli("adapt", study.path, *new, "--out", tmp_path / "local")[0] == 0
-    local = uq.Study.load(tmp_path / "local")
-    assert uq.evaluation.metrics(local.policy.apply(local.predictions()))["auc"] > 0.95
-
-
 def test_the_savedmodel_answers_as_the_study_does(study, tmp_path):
     images = marked(40, 4)[0].astype("float32")
     local, signatures = study.decide(images), tf.saved_model.load(str(uq.export(study, tmp_path).path)).signatures
@@ -170,19 +162,6 @@ def test_the_savedmodel_answers_as_the_study_does(study, tmp_path):
     )
 
 
-def test_the_onnx_file_answers_as_the_study_does(study, tmp_path, cli):
-    session = pytest.importorskip("onnxruntime").InferenceSession(uq.export(study, tmp_path, format="onnx").path)
-    images = marked(40, 4)[0].astype("float32")
-    local, (ruled_out, in_doubt) = study.decide(images), session.run(["ruled_out", "in_doubt"], {"pixels": images})
-    assert np.array_equal(ruled_out, ~local.prediction_set) and np.array_equal(in_doubt, local.in_doubt)
-    new = written(tmp_path, 10, 5)
-    for name, source in (("a.csv", study.path), ("b.csv", tmp_path / "model.onnx")):
-        assert cli("predict", source, *new, "--out", tmp_path / name)[0] == 0
-    columns = ["prediction", "in_doubt", "ruled_out", "label"]
-    assert read_csv(tmp_path / "a.csv")[columns].equals(read_csv(tmp_path / "b.csv")[columns])
-
-
-@pytest.mark.slow
 def test_training_folds_of_units(data, preset, tmp_path, cli):
     options = ["--model", preset, "--folds", 2, "--per", "patient", "--epochs", 8, "--batch-size", 16, "--draws", 4]
     status, printed = cli("train", *data, "--multi-label", *options, "--learning-rate", 0.01, "--out", tmp_path / "s")

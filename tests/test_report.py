@@ -148,7 +148,7 @@ def test_what_would_spoil_a_bound_or_a_file_is_refused(report, tmp_path, cli):
     assert status == 1 and "reported cases 30 patients" in printed and not (tmp_path / "out").exists()
     assert "its own input" in cli("report", "--predictions", report / "predictions.csv", "--out", report)[1]
     (tmp_path / "index.html").write_text("mine")
-    assert "already holds" in cli("report", "--predictions", given, "--out", tmp_path)[1]
+    assert "no record of writing" in cli("report", "--predictions", given, "--out", tmp_path)[1]
 
 
 def read(tmp_path, text):

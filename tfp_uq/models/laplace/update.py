@@ -57,6 +57,12 @@ class Head:
     offsets: np.ndarray
     has_bias: bool
 
+    @property
+    def plain_width(self) -> float | None:
+        """That of the prior, if the layer had no posterior to be it."""
+        prior = self.prior
+        return float(prior.stddev.mean()) if isinstance(prior, Independent) and not prior.is_learned else None
+
     def logits(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.features[:, rows] @ weights @ self.slopes + self.offsets
 

@@ -98,7 +98,7 @@ def adapt(
         predictor, held_out, head, widening = updater.updated(local)
         log.info("Predicting held-out cases and fitting the policy.")
         recipe = study.record.account.recipe | {"adapted_from": study.record.identity, "widening": widening}
-        account = ModelAccount(ADAPTED, recipe, wording.method(study, head, local, widening))
+        account = ModelAccount(ADAPTED, recipe, wording.method(study, head.plain_width, local, widening))
         new = make_study(predictor, split, wanted, account, members=held_out, subgroups=columns)
         for name in (f"seen/{column}" for column in seen.COLUMNS):
             new.arrays[name] = np.union1d(new.arrays[name], study.arrays[name])

@@ -8,7 +8,6 @@ import numpy as np
 
 from tfp_uq.decisions import Decisions
 from tfp_uq.evaluation.resampling import paired_bootstrap, share_interval
-from tfp_uq.models.laplace.update import Head, Independent
 from tfp_uq.policy.reach import times_as_many
 from tfp_uq.policy.wording import percent
 from tfp_uq.predictions import count_patients, patient_numbers
@@ -17,12 +16,11 @@ from tfp_uq.study.describing import OUTCOME
 from tfp_uq.workflows.adapt.local_split import LocalSplit
 
 
-def method(old: StudyContents, head: Head, local: LocalSplit, widening: float) -> dict[str, str]:
-    if isinstance(head.prior, Independent) and not head.prior.is_learned:
-        stddev = widening * head.prior.stddev.mean()
+def method(old: StudyContents, plain_width: float | None, local: LocalSplit, widening: float) -> dict[str, str]:
+    if plain_width is not None:
         prior = (
             "That layer had no posterior, so the prior is a Gaussian around its trained weights. Its standard "
-            f"deviation, {stddev:.2g},"
+            f"deviation, {widening * plain_width:.2g},"
         )
     else:
         prior = f"The prior is that layer's earlier posterior. Its width, {widening:g} times the earlier one,"
