@@ -47,6 +47,19 @@ def test_a_keras_2_file_becomes_keras_3_layers(saved, renamed, tmp_path):
     assert uq.models.to_mc_dropout(loaded) and "trusts its author" in format_of(path).trust
 
 
+def test_a_layer_that_keras_3_computes_otherwise_is_not_rebuilt_though_the_model_is_sure():
+    def sure(layer, **options):
+        images = old.Input((16, 16, 3))
+        x = old.layers.GlobalAveragePooling2D()(layer(old.layers.Rescaling(1 / 64, -3)(images), **options))
+        return old.Model(images, old.layers.Dense(2, "softmax", bias_initializer=lambda *_, **__: [0.0, 40.0])(x))
+
+    for layer, is_rebuilt in ((old.layers.Activation("hard_sigmoid"), False), (old.layers.LeakyReLU(0.1), True)):
+        loaded = load_user_model(model := sure(layer))
+        assert (FrozenGraph not in map(type, loaded.layers)) == is_rebuilt
+        assert np.log(np.array(loaded(PIXELS))) == pytest.approx(np.log(model(PIXELS).numpy()), abs=1e-4)
+    assert uq.models.to_mc_dropout(load_user_model(sure(old.layers.Dropout(0.5), training=True)))
+
+
 def test_keras_3s_own_hdf5_file_is_loaded_in_safe_mode(tmp_path):
     layers = [keras.Input((16, 16, 3)), keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(2)]
     (model := keras.Sequential(layers)).save(tmp_path / "a.h5")

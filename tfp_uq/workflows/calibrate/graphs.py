@@ -41,12 +41,15 @@ def load(path: Path) -> keras.Model:
 
 def as_model(function: Any, name: str) -> keras.Model:
     """`function` is a concrete one. The model is held to its answers."""
-    spec = image_input(function)
+    spec = _image_input(function)
     try:
         frozen = with_constant_weights(function)
     except ValueError as error:
-        raise InputError(f"The model changes its own state when it is called ({gist(error)}).") from error
-    images, batch = probes(spec), spec.shape[0] or 1
+        raise InputError(
+            f"The model changes its own state when it is called ({gist(error)}). If it has layers that augment "
+            "images, save it again without them."
+        ) from error
+    images, batch = _probes(spec), spec.shape[0] or 1
     try:
         alone = [frozen(tf.cast(np.stack([image] * batch), spec.dtype)) for image in images]
     except tf.errors.OpError as error:
@@ -71,7 +74,7 @@ def as_model(function: Any, name: str) -> keras.Model:
     )
 
 
-def image_input(function: Any) -> tf.TensorSpec:
+def _image_input(function: Any) -> tf.TensorSpec:
     specs = tf.nest.flatten(function.structured_input_signature)
     if len(specs) != 1 or not specs[0].dtype.is_numeric or specs[0].shape.rank not in (3, 4):
         taken = listing(f"'{spec.name}' as {spec.dtype.name} {spec.shape}" for spec in specs)
@@ -79,7 +82,7 @@ def image_input(function: Any) -> tf.TensorSpec:
     return specs[0]
 
 
-def probes(spec: tf.TensorSpec) -> np.ndarray:
+def _probes(spec: tf.TensorSpec) -> np.ndarray:
     """Three made-up images, on the scales that models take."""
     shape = [side or usual for side, usual in zip(spec.shape[1:], (_ANY_SIDE, _ANY_SIDE, 3), strict=False)]
     noise = np.random.default_rng(0).uniform(0, 1, shape)

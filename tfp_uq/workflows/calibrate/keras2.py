@@ -24,6 +24,7 @@ from tfp_uq.workflows.calibrate.formats import stored_config
 
 _WAY_OUT = "Where the model does load, save it as a SavedModel with `model.save('folder')`, and give that folder."
 _KNOWN = ("keras", "tf_keras", "builtins")
+_ANY_SIDE = 32
 _OF_TRAINING = ("initializer", "regularizer", "constraint")
 
 
@@ -44,46 +45,59 @@ def load(path: Path) -> keras.Model:
 
 
 def converted(old: Any) -> keras.Model:
+    with contextlib.suppress(Exception):  # whatever Keras 3 cannot take, the graph holds
+        return _rebuilt(old)
     if (specs := old.save_spec()) is None:
         raise InputError(f"Model '{old.name}' does not know its input. Call it on a batch of images first.")
     function = tf.function(lambda images: old(images, training=False)).get_concrete_function(specs[0][0])
-    with contextlib.suppress(Exception):  # whatever Keras 3 cannot take, the graph holds
-        new, images = _rebuilt(old), graphs.probes(graphs.image_input(function))
-        pairs = zip(*(keras.tree.flatten(each(images, training=False)) for each in (new, old)), strict=True)
-        if all(np.allclose(ours, theirs, rtol=1e-3, atol=1e-5) for ours, theirs in pairs):
-            return new
-    return graphs.as_model(function, old.name)
+    return graphs.as_model(function, _name(old))
 
 
 def _rebuilt(old: Any) -> keras.Model:
     """Layer by layer, since Keras 3's own reader of old files fails on nested models and on most convolutions."""
+    if not type(old).call.__module__.startswith("tf_keras."):
+        raise TypeError(f"{old.name} is the user's own code.")
     tensors = {id(each): keras.Input(each.shape[1:]) for each in old.inputs}
     inputs, twins = list(tensors.values()), {}
-    for layer, arguments, outputs in calls_of_keras_2(old):
-        is_new, is_model = layer not in twins, isinstance(layer, tf_keras.Model)
-        if is_new:
-            twins[layer] = _rebuilt(layer) if is_model else _twin(layer)
+    for layer, (args, kwargs), outputs in calls_of_keras_2(old):
+        # Dropout that was left on is off, as in a Keras 3 model, until `--posterior dropout` draws it.
+        if kwargs.get("training") and layer.weights:
+            raise TypeError(f"{layer.name} may learn when it is called.")
+        arguments = args, {name: value for name, value in kwargs.items() if name != "training"}
+        if layer not in twins:
+            twins[layer] = _rebuilt(layer) if isinstance(layer, tf_keras.Model) else _twin(layer, arguments)
         args, kwargs = tf.nest.map_structure(lambda leaf: tensors.get(id(leaf), leaf), arguments)
         tensors.update(zip(map(id, outputs), keras.tree.flatten(twins[layer](*args, **kwargs)), strict=True))
-        if is_new and not is_model:
-            twins[layer].set_weights(layer.get_weights())
-            if isinstance(twins[layer], keras.layers.Normalization):
-                twins[layer].finalize_state()
     outputs = [tensors[id(each)] for each in old.outputs]
     return keras.Model(*(each[0] if len(each) == 1 else each for each in (inputs, outputs)), name=_name(old))
 
 
-def _twin(layer: Any) -> keras.Layer:
-    kind = getattr(keras.layers, type(layer).__name__)
+def _twin(layer: Any, arguments: Any) -> keras.Layer:
+    """Each is tried alone: the versions differ in small ways, which a whole model that is sure would hide."""
+    kind, rng = getattr(keras.layers, type(layer).__name__), np.random.default_rng(0)
     if type(layer) is not getattr(tf_keras.layers, kind.__name__) or kind is keras.layers.Lambda:
         raise TypeError(f"{layer.name} is the user's own code.")
-    known = inspect.signature(kind.__init__).parameters
-    settings = {
-        key: value for key, value in layer.get_config().items() if key in known and not key.endswith(_OF_TRAINING)
-    }
+    known = [key for key in inspect.signature(kind.__init__).parameters if not key.endswith(_OF_TRAINING)]
+    config = layer.get_config()
+    if kind is keras.layers.LeakyReLU:
+        config["negative_slope"] = config["alpha"]
     if kind is keras.layers.BatchNormalization:
-        (settings["axis"],) = layer.axis
-    return kind(**settings | {"name": _name(layer)})
+        (config["axis"],) = layer.axis
+    twin = kind(**{key: config[key] for key in known if key in config} | {"name": _name(layer)})
+
+    def sample(leaf: Any) -> Any:
+        if not tf.is_tensor(leaf):
+            return leaf
+        return tf.constant(rng.normal(0, 3, [1, *(side or _ANY_SIDE for side in leaf.shape[1:])]), tf.float32)
+
+    args, kwargs = tf.nest.map_structure(sample, arguments)
+    twin(*args, **kwargs)
+    twin.set_weights(layer.get_weights())
+    if kind is keras.layers.Normalization:
+        twin.finalize_state()
+    ours, theirs = (np.array(each(*args, **kwargs, training=False)) for each in (twin, layer))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
+    return twin
 
 
 def _name(layer: Any) -> str:
