@@ -117,3 +117,14 @@ def test_pixels_are_scaled_once():
 def test_deep_pixels_in_other_units_are_refused(array, intensity):
     with pytest.raises(uq.InputError, match="Image 0: has pixels from"):
         read(array, Preprocessing(16, intensity))
+
+
+@pytest.mark.parametrize("shape", [(16, 384), (500, 128)])
+def test_bags_of_features_are_not_read_as_grey_images(shape):
+    rng, labels = np.random.default_rng(0), np.arange(6) % 2
+    bags = rng.normal(size=shape[1]) + rng.normal(size=(6, *shape))
+    for features in (bags, bags.clip(0)):
+        with pytest.raises(uq.InputError, match="bags of features"):
+            uq.data.load(features, labels)
+    for images in (bags.cumsum(axis=2), bags[..., None]):
+        assert len(uq.data.load(images, labels)) == 6

@@ -18,6 +18,7 @@ from tfp_uq.io.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.io.tables import as_text, key
 
 _MOST_FED_BYTES = 4 << 30  # where a feed's length is not known beforehand
+_LIKE_FEATURES = ", which looks like bags of features. If these are grey images, pass `images[..., None]`."
 _KEY_PAIRS = [
     *((f"x_{part}", f"y_{part}", part) for part in ("train", "val", "test")),
     *((f"{part}_images", f"{part}_labels", part) for part in ("train", "val", "test")),
@@ -38,7 +39,7 @@ def kind_of(cases: np.ndarray) -> type[Input]:
             return kind
     raise InputError(
         "Images must be numbers shaped [case, height, width] or [case, height, width, channels]. "
-        f"Received: {cases.dtype} {cases.shape}"
+        f"Received: {cases.dtype} {cases.shape}" + _LIKE_FEATURES * (cases.ndim == 3 and cases.dtype.kind == "f")
     )
 
 

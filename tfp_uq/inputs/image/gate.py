@@ -19,6 +19,7 @@ _WARN_FACTOR, _REFUSE_FACTOR = 2, 4
 # Files up to this side are patches, so a far larger image shows more tissue. Larger files may be shrunken
 # copies of photographs, whose originals are welcome up to the side that a camera gives.
 _LARGEST_PATCH, _LARGEST_PHOTOGRAPH = 100, 8192
+_FEWEST_FEATURES = 64
 _OVERSHOOT = 64  # bicubic resizing and added noise leave 0 to 255 by a little
 _STANDARD_DEVIATIONS = 16  # that standardised pixels stay within
 
@@ -74,6 +75,14 @@ def check_pixels(images: np.ndarray, preprocessing: Trained | None) -> None:
         )
     if preprocessing is not None and images.ndim >= 3 and (fault := size_fault(images.shape[1:3], preprocessing)):
         raise InputError(f"An image {fault}.")
+
+
+def are_features(cases: np.ndarray) -> bool:
+    """Whether `[case, row, column]` are bags of long vectors. Unlike those, an image's columns resemble the next."""
+    if cases.dtype.kind != "f" or cases.shape[2] < _FEWEST_FEATURES or cases.shape[1] == cases.shape[2]:
+        return False
+    some = cases[:8].astype(float)
+    return bool(np.square(np.diff(some)).mean() > 1.5 * some.var(axis=2).mean())  # twice, if they are independent
 
 
 def is_off_scale(low: Any, high: Any) -> Any:

@@ -17,7 +17,15 @@ from tfp_uq.formulas import Array
 from tfp_uq.inputs.image import copies
 from tfp_uq.inputs.image.augmentation import changes
 from tfp_uq.inputs.image.decoding import decode, has_image_suffix, looks_like_image
-from tfp_uq.inputs.image.gate import SourceSizes, check_pixels, is_left_flat, is_off_scale, range_fault, size_fault
+from tfp_uq.inputs.image.gate import (
+    SourceSizes,
+    are_features,
+    check_pixels,
+    is_left_flat,
+    is_off_scale,
+    range_fault,
+    size_fault,
+)
 from tfp_uq.inputs.image.raster import UNDECLARED, Raster
 from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.inputs.image.statistics import pixel_statistics
@@ -102,7 +110,7 @@ class Preprocessing(Input):
 
     @classmethod
     def is_array(cls, cases: np.ndarray) -> bool:
-        return cases.ndim == 3 or (cases.ndim == 4 and cases.shape[-1] <= 4)
+        return (cases.ndim == 3 and not are_features(cases)) or (cases.ndim == 4 and cases.shape[-1] <= 4)
 
     @classmethod
     def from_options(cls, **options: Any) -> Preprocessing:
