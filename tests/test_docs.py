@@ -42,7 +42,7 @@ def test_the_tutorial_can_be_followed_from_top_to_bottom(tmp_path, monkeypatch, 
     ):
         exec(example, names)
         if command:
-            status, printed = cli(*shlex.split(command), *["--epochs", 3] * command.startswith("train"))
+            status, printed = cli(*shlex.split(command), *["--epochs", 3, "--folds", 1] * command.startswith("train"))
             assert status == 0, printed
     assert names["reply"]["refer_reason"].numpy().tolist() == [b"unfamiliar"]
 
