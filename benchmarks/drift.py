@@ -14,6 +14,7 @@ from tfp_uq.decisions import Decisions
 from tfp_uq.drift.comparing import DEFAULT_RATE, compare
 from tfp_uq.drift.log import read_log
 from tfp_uq.drift.result import conclude
+from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions, concatenated, patient_numbers
 
 
@@ -59,7 +60,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def main(given: argparse.Namespace) -> None:
     study, rng = uq.Study.load(given.study), np.random.default_rng(0)
-    policy = study.policy
+    policy = for_lone_images(study.policy)
     rule = uq.Policy(policy.class_names, policy.roles, 1.0, policy.operating_point)
 
     def decided(*parts: str) -> Decisions:
@@ -95,7 +96,7 @@ def main(given: argparse.Namespace) -> None:
         ("The same, keeping a tenth of the commonest class", other_mix),
     ]
     if given.elsewhere is not None:
-        away = rule.apply(bare(read_log(given.elsewhere, study.class_names, Columns()).calibrated))
+        away = rule.apply(bare(read_log(given.elsewhere, policy.task, Columns()).calibrated))
         for count in (10, 20, given.patients):
             draws.append(
                 (f"{count} patients elsewhere", lambda n=count: (reference, away[some_patients(away, n, rng)]))
