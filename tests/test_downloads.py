@@ -3,6 +3,7 @@
 import errno
 import http.server
 import re
+import socket
 import threading
 from hashlib import sha1
 
@@ -78,3 +79,11 @@ def test_a_full_disk_and_offline_mode_are_not_blamed_on_the_network(server, monk
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(uq.InputError, match=r"config\.json .*offline mode"):
         load_backbone("resnet50", (64, 64), None, None)
+
+
+def test_a_refused_connection_is_named(server, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", f"http://127.0.0.1:{deaf.getsockname()[1]}/")
+        with pytest.raises(uq.InputError, match=r"config\.json .*refused"):
+            load_backbone("resnet18", (64, 64), None, None)
