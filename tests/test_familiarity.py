@@ -32,7 +32,7 @@ def fit(images):
 
 def score(familiarity, images):
     images = np.asarray(images, np.float32)
-    return familiarity.score(familiarity.statistics(images), features_of(images))
+    return familiarity.score(familiarity.statistics(pixel_statistics)(images), features_of(images))
 
 
 def photographs(count):
@@ -180,7 +180,7 @@ def test_a_graph_agrees_with_numpy(fitted, shape):
 
     @tf.function(input_signature=[tf.TensorSpec((None, *shape)), tf.TensorSpec((None, 16))], autograph=False)
     def served(images, features):
-        return fitted.score(fitted.statistics(images, keras.ops), features, keras.ops)
+        return fitted.score(fitted.statistics(pixel_statistics)(images, keras.ops), features, keras.ops)
 
     np.testing.assert_allclose(served(images, features), score(fitted, images), atol=1e-3, rtol=1e-3)
 
@@ -198,5 +198,7 @@ def test_a_released_study_keeps_its_scores():
     familiarity, images = Familiarity.from_arrays(arrays), np.float32(np.arange(2304).reshape(3, 16, 16, 3) ** 2 % 251)
     features = np.tile(arrays["features_mean"], (3, 1))
     as_released = [13.34322, 13.296301, 13.319921]
-    np.testing.assert_allclose(familiarity.score(familiarity.statistics(images), features), as_released, rtol=1e-5)
+    np.testing.assert_allclose(
+        familiarity.score(familiarity.statistics(pixel_statistics)(images), features), as_released, rtol=1e-5
+    )
     assert familiarity.to_arrays().keys() == arrays.keys()
