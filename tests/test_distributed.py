@@ -92,7 +92,7 @@ def test_two_replicas_and_two_workers_reach_one_workers_weights(tmp_path):
 def test_a_killed_job_resumes_and_only_the_chief_writes(patients_folder, tmp_path):
     def arguments(index):
         model = ["--model", "compact-cnn", "--width", 0.1, "--epochs", 20, "--batch-size", 32, "--draws", 2]
-        return ["-m", "tfp_uq", "train", patients_folder, *model, "--out", tmp_path / str(index)]
+        return ["-m", "tfp_uq", "train", patients_folder, *model, "--folds", 1, "--out", tmp_path / str(index)]
 
     workers, deadline = start_workers(arguments), time.monotonic() + 200
     try:
