@@ -75,6 +75,10 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     return f" Did you mean '{spellings[close[0]]}'?" if close else ""
 
 
+def check_whole(name: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"--{name.replace('_', '-')} must be a whole number from {low} to {high:,}, not {value}.")
+
+
 def check_seed(seed: object) -> None:
-    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**31:
-        raise InputError(f"--seed must be a whole number from 0 to {2**31 - 1:,}, not {seed}.")
+    check_whole("seed", seed, 0, 2**31 - 1)

@@ -9,7 +9,6 @@ import logging
 import math
 import time
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.decisions import SEPARATOR
+from tfp_uq.inputs.feeding import prefetched
 from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
 from tfp_uq.inputs.image.raster import Raster
 from tfp_uq.io.progress import bar, log
@@ -124,11 +124,7 @@ def _chunks(tiles: Iterator[np.ndarray], rule: Preprocessing) -> Generator[np.nd
     def chunk() -> np.ndarray:
         return np.array([prepared(pixels) for pixels in itertools.islice(tiles, length)], np.float32)
 
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(chunk)
-        while len(images := coming.result()):
-            coming = pool.submit(chunk)
-            yield images
+    yield from prefetched(itertools.takewhile(len, (chunk() for _ in itertools.count())))
 
 
 def _until_a_checkpoint(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

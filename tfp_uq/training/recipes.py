@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from tfp_uq.errors import InputError, did_you_mean, listing
+from tfp_uq.errors import InputError, check_seed, check_whole, did_you_mean, listing
 from tfp_uq.models.posteriors import POSTERIORS, Posterior, posterior_named
 from tfp_uq.models.registry import (
     ARCHITECTURES,
@@ -73,11 +73,11 @@ class Recipe:
             "batch_size": (1, 10**6),
             "members": (2, 100),
             "draws": (2, 10**4),
-            "seed": (0, 2**31 - 1),
         }
         for name, (low, high) in limits.items():
             if (value := getattr(self, name)) is not None or name not in ("epochs", "batch_size"):
-                _check_whole(name, value, low, high)
+                check_whole(name, value, low, high)
+        check_seed(self.seed)
         rate = self.learning_rate
         if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < math.inf):
             raise InputError(f"--learning-rate must be a positive number, not {rate}.")
@@ -154,12 +154,7 @@ def check_model(recipe: Recipe) -> None:
 
 
 def check_folds(folds: Any) -> None:
-    _check_whole("folds", folds, 1, _MOST_FOLDS)
-
-
-def _check_whole(name: str, value: Any, low: int, high: int) -> None:
-    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise InputError(f"--{name.replace('_', '-')} must be a whole number from {low} to {high:,}, not {value}.")
+    check_whole("folds", folds, 1, _MOST_FOLDS)
 
 
 def sort_settings(model: str, settings: dict[str, Any]) -> tuple[Recipe, Goals]:

@@ -42,11 +42,11 @@ def describe_policy(study: StudyContents, earlier: Policy) -> str:
     lines = [str(study.policy)]
     with contextlib.suppress(InputError):  # a study without its stored predictions still has a policy
         # Not of the test part, since users choose their target by this share.
-        now, before = (policy.apply(study.certifying()).refer for policy in (study.policy, earlier))
+        cases = study.certifying()
+        now = study.policy.apply(cases).refer
+        before = None if earlier is study.policy else earlier.apply(cases).refer
         if now is not None:
-            was = (
-                "" if before is None or earlier is study.policy else f" The earlier rule kept {1 - before.mean():.0%}."
-            )
+            was = "" if before is None else f" The earlier rule kept {1 - before.mean():.0%}."
             lines.append(f"Kept: {1 - now.mean():.0%} of the {len(now):,} calibration {cases_noun(study.policy)}.{was}")
     if (second := study.record.context) is not None:
         lines.append(f"With --context: {promise(second) or caveat(second) or 'a second rule, with no promise.'}")

@@ -40,8 +40,10 @@ def patient_column(
 
 def _holds_files(cells: pd.Series, names_images: bool) -> bool:
     """Names without an extension may be patients' too, unless they begin alike, as P1_left and P1_right do."""
-    if columns.spells_files(cells) or not names_images:
-        return columns.spells_files(cells)
+    if columns.spells_files(cells):
+        return True
+    if not names_images:
+        return False
     owners = cells.drop_duplicates().str.extract(_FIRST_NUMBER)[0]
     return owners.nunique() > 1 and (owners.duplicated(keep=False) & owners.notna()).mean() > 0.1
 

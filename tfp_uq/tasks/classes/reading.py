@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.arrays import is_one_hot
 from tfp_uq.data.sheets import columns
 from tfp_uq.data.sheets.label_checks import check_are_classes
 from tfp_uq.data.sheets.unknown import may_say_unknown, says_unknown
@@ -73,7 +74,7 @@ class LabelReader:
         return self
 
     def of_matrix(self, matrix: np.ndarray, headings: Sequence[str] | None = None) -> list[str]:
-        if not (np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all()):
+        if not is_one_hot(matrix):
             raise InputError(
                 f"The labels are shaped {matrix.shape} and not one-hot. If an image can have several, give "
                 "--multi-label."

@@ -15,7 +15,7 @@ from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import as_numbers, probabilities_in
-from tfp_uq.tasks.classes.link import Softmax
+from tfp_uq.tasks.classes.probability_columns import sums_to_one
 from tfp_uq.tasks.classes.table import Answers, Table, TableReader
 
 _OF_FINDING = re.compile(r"(?:probability|proba|prob|p)[_ ](.+)", re.IGNORECASE | re.DOTALL)
@@ -36,11 +36,7 @@ class FindingsTable(TableReader):
         cells = {cell for column in table if "label" in key(column) for cell in set(table[column]) if SEPARATOR in cell}
         if not any(set(map(same_form, cell.split(SEPARATOR))) <= forms for cell in cells):
             return False
-        return (
-            not Softmax()
-            .are_probabilities(table[list(of_finding.values())].apply(as_numbers).dropna().to_numpy(float))
-            .all()
-        )
+        return not sums_to_one(table[list(of_finding.values())].apply(as_numbers).dropna().to_numpy(float)).all()
 
     def decided(self, cells: pd.Series, listed: np.ndarray | None, path: Path) -> np.ndarray:
         if listed is None:
