@@ -17,6 +17,8 @@ tfd = tfp.distributions
         ("DenseReparameterization", (60,), (2, 5)),
         ("Convolution2DFlipout", (60, 3), (2, 4, 4, 2)),
         ("Convolution2DReparameterization", (60, 3), (2, 4, 4, 2)),
+        ("Convolution3DFlipout", (60, (2, 3, 2), (1, 1, 2)), (2, 3, 3, 4, 2)),
+        ("Convolution3DReparameterization", (60, (2, 3, 2), (1, 1, 2)), (2, 3, 3, 4, 2)),
     ],
 )
 def test_kl_and_moments_match_tfps_layer(name, arguments, shape):

@@ -105,6 +105,27 @@ def test_with_its_means_a_convolution_is_keras_own(kind, padding, shape):
     np.testing.assert_allclose(ours(IMAGES), plain(IMAGES), atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [layers.Convolution3DReparameterization, layers.Convolution3DFlipout])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"kernel_size": (2, 3, 4), "strides": (3, 1, 2), "padding": "same"},
+        {"kernel_size": 2, "dilation_rate": (1, 2, 3)},
+        {"kernel_size": 1, "strides": 2},
+    ],
+)
+def test_with_its_means_a_reloaded_3d_convolution_is_keras_own(kind, shape, tmp_path):
+    volumes = np.stack([IMAGES, -IMAGES])
+    ours, plain = kind(5, activation="tanh", kl_weight=0.5, **shape), keras.layers.Conv3D(5, activation="tanh", **shape)
+    keras.Sequential([keras.Input(volumes.shape[1:]), ours]).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    plain.build(volumes.shape)
+    plain.set_weights([numpy(ours.kernel.mean()), numpy(ours.bias.mean())])
+    np.testing.assert_allclose(model(volumes), plain(volumes), atol=1e-6)
+    assert model.output_shape[1:] == plain(volumes).shape[1:]
+    assert kl_of(model, volumes) == pytest.approx(0.5 * closed_form_kl(ours), rel=1e-5)
+
+
 @pytest.mark.parametrize("kind", [layers.DenseReparameterization, layers.DenseFlipout])
 def test_output_moments_match_the_closed_form(kind):
     keras.utils.set_random_seed(0)

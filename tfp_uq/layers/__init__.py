@@ -4,7 +4,12 @@ from tfp_uq.layers import ensemble, flips, laplace, logits, resize  # noqa: F401
 from tfp_uq.layers.activation import StochasticAdaptiveReLU
 from tfp_uq.layers.attention import AttentionResidualBlock, FeedbackAttention, SwirlAttention
 from tfp_uq.layers.base import BayesianLayer
-from tfp_uq.layers.convolution import Convolution2DFlipout, Convolution2DReparameterization
+from tfp_uq.layers.convolution import (
+    Convolution2DFlipout,
+    Convolution2DReparameterization,
+    Convolution3DFlipout,
+    Convolution3DReparameterization,
+)
 from tfp_uq.layers.dense import DenseFlipout, DenseReparameterization
 from tfp_uq.layers.dropout import MonteCarloDropout
 from tfp_uq.layers.priors import GaussianPrior, LaplacePrior, ScaleMixturePrior
@@ -14,6 +19,8 @@ __all__ = [
     "BayesianLayer",
     "Convolution2DFlipout",
     "Convolution2DReparameterization",
+    "Convolution3DFlipout",
+    "Convolution3DReparameterization",
     "DenseFlipout",
     "DenseReparameterization",
     "FeedbackAttention",
