@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from tfp_uq.errors import listing
+from tfp_uq.errors import Unreadable, listing
 from tfp_uq.inputs.image.raster import naming_the_cause
 from tfp_uq.io.storage import PathLike
 
@@ -59,7 +60,7 @@ def read_features(source: PathLike | np.ndarray, name: str = "") -> Features:
         else:
             with open(source, "rb") as file:
                 shape, is_by_column, dtype = _header(file)
-                values = np.fromfile(file, dtype, np.prod(shape, dtype=int))
+                values = np.fromfile(file, dtype, math.prod(shape))
                 values, coords, notes = values.reshape(shape, order="CF"[is_by_column]), None, _notes(file)
         if values.dtype.kind not in "biuf":
             raise ValueError(f"holds {values.dtype.name}, not numbers")
@@ -81,8 +82,18 @@ def peek(path: PathLike) -> tuple[tuple[int, ...], dict[str, Any]]:
                 return _case_shape(stored.shape), notes
         with open(path, "rb") as file:
             shape, _, dtype = _header(file)
-            file.seek(np.prod(shape, dtype=int) * dtype.itemsize, os.SEEK_CUR)
+            file.seek(math.prod(shape) * dtype.itemsize, os.SEEK_CUR)
             return _case_shape(shape), _notes(file)
+
+
+def are_bags(sample: Sequence[PathLike]) -> bool:
+    """Whether most of those that can be read hold several vectors. A single row or column is one vector."""
+    votes = []
+    for path in sample:
+        with contextlib.suppress(Unreadable):
+            shape = peek(path)[0]
+            votes.append(len(shape) == 2 and 1 not in shape)
+    return 2 * sum(votes) > len(votes)
 
 
 def write_features(path: PathLike, features: Features) -> None:
@@ -124,7 +135,7 @@ def _header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
     shape, is_by_column, dtype = (npy.read_array_header_1_0 if start[-2] == 1 else npy.read_array_header_2_0)(file)
     if dtype.hasobject:
         raise ValueError(_PICKLED)
-    if os.fstat(file.fileno()).st_size - file.tell() < np.prod(shape, dtype=float) * dtype.itemsize:
+    if os.fstat(file.fileno()).st_size - file.tell() < math.prod(shape) * dtype.itemsize:
         raise ValueError("is cut short")
     return shape, is_by_column, dtype
 
