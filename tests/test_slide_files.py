@@ -10,8 +10,8 @@ from PIL import Image
 
 import tfp_uq as uq
 from tests.helpers import lesions, save
-from tfp_uq.slides.opening import find_slides, open_slide
-from tfp_uq.slides.tiling import Grid, TileShape
+from tfp_uq.inputs.slide.opening import find_slides, open_slide
+from tfp_uq.inputs.slide.tiling import Grid, TileShape
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
 PLANES = PIXELS.transpose(2, 0, 1)

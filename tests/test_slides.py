@@ -24,15 +24,15 @@ import tfp_uq as uq
 from tests.helpers import ROOT, changed, lesions, read_csv, save
 from tfp_uq.errors import Unreadable
 from tfp_uq.inference.predictor import Predictor
+from tfp_uq.inputs.slide.opening import open_slide
+from tfp_uq.inputs.slide.tiling import Grid, TileShape
+from tfp_uq.inputs.slide.tissue import find_tissue, thumbnail_of
 from tfp_uq.io.storage import write_json
 from tfp_uq.policy.groups import Group
 from tfp_uq.policy.steps.context import Context
 from tfp_uq.policy.steps.units import Units
 from tfp_uq.slides.maps import TUMOUR, write_regions
-from tfp_uq.slides.opening import open_slide
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.tiling import Grid, TileShape
-from tfp_uq.slides.tissue import find_tissue, thumbnail_of
 from tfp_uq.tasks import Roles
 
 STUDY = ROOT / "tests" / "fixtures" / "study-v2"
@@ -402,7 +402,7 @@ def test_a_killed_run_resumes_within_a_slide_but_not_with_other_options(mosaic, 
     files = [save(tmp_path / name, mosaic[0]) for name in ("first.png", "second.png")]
     for name, value in {"_SECONDS_BETWEEN_CHECKPOINTS": 0, "_PIXELS_AT_ONCE": 1}.items():
         monkeypatch.setattr(f"tfp_uq.slides.classifying.{name}", value)
-    monkeypatch.setattr("tfp_uq.slides.tiling._BLOCK_WIDTH", 5 * SIDE)
+    monkeypatch.setattr("tfp_uq.inputs.slide.tiling._BLOCK_WIDTH", 5 * SIDE)
     real, counts = Predictor.predict_chunks, []
 
     def killed_once(self, chunks, total):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfp_uq.data import read_image
 from tfp_uq.inputs.image.raster import Raster
-from tfp_uq.slides.opening import open_slide
+from tfp_uq.inputs.slide.opening import open_slide
 
 RGBA = np.random.default_rng(0).integers(0, 256, (20, 30, 4), np.uint8)
 RGBA[:5, :, 3], RGBA[15:, :, 3] = 0, 255

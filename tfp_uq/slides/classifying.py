@@ -19,6 +19,8 @@ from tfp_uq.decisions import SEPARATOR
 from tfp_uq.inputs.feeding import prefetched
 from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
 from tfp_uq.inputs.image.raster import Raster
+from tfp_uq.inputs.slide.tiling import Grid
+from tfp_uq.inputs.slide.tissue import find_tissue, thumbnail_of
 from tfp_uq.io.progress import bar, log
 from tfp_uq.io.storage import scratch_for, staged
 from tfp_uq.io.tables import write_table
@@ -28,8 +30,6 @@ from tfp_uq.report.worklist import most_urgent
 from tfp_uq.slides.folder import DONE, NO_TISSUE, OVERLAY, REGIONS, TILES, Outcome, SlideFolder, outputs_in
 from tfp_uq.slides.maps import CLEAR, TO_REVIEW, TUMOUR, write_overlay, write_regions
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.tiling import Grid
-from tfp_uq.slides.tissue import find_tissue, thumbnail_of
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 _PIXELS_AT_ONCE = 512 * 50 * 50

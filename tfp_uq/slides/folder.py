@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from tfp_uq.errors import InputError, listing
+from tfp_uq.inputs.slide.opening import Source
 from tfp_uq.io.manifest import PAGE, Outputs
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import UNFINISHED
 from tfp_uq.io.storage import plain, staged
 from tfp_uq.report.worklist import WORKLIST, check_worklist_folder
-from tfp_uq.slides.opening import Source
 
 SUMMARY = "slides.csv"
 TILES, REGIONS, OVERLAY = OUTPUTS = ("tiles.csv", "regions.geojson", "overlay.png")

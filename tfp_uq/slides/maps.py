@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
+from tfp_uq.inputs.slide.tiling import Grid
 from tfp_uq.report.style import short, styled
-from tfp_uq.slides.tiling import Grid
 
 _SIDE, _NARROWEST, _HEADER, _FOOTER, _DPI = 1800, 1100, 60, 150, 150  # pixels
 _OPACITY = 0.4

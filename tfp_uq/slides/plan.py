@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfp_uq.errors import InputError, InputWarning, Unreadable, listing
+from tfp_uq.inputs.slide.opening import Source, open_slide
+from tfp_uq.inputs.slide.slide import Scale
+from tfp_uq.inputs.slide.tiling import SAME_SCALE, Grid, TileShape
 from tfp_uq.policy import Policy
-from tfp_uq.slides.opening import Source, open_slide
-from tfp_uq.slides.slide import Scale
-from tfp_uq.slides.tiling import SAME_SCALE, Grid, TileShape
 
 if TYPE_CHECKING:
     from tfp_uq.workflows.study import Study

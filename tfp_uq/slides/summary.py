@@ -13,14 +13,14 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from tfp_uq.errors import Unreadable, listing
+from tfp_uq.inputs.slide.opening import Source
+from tfp_uq.inputs.slide.tiling import Grid
 from tfp_uq.policy.wording import caveat
 from tfp_uq.report.page import Table
 from tfp_uq.report.worklist import write_worklist
 from tfp_uq.slides.folder import DONE, Outcome, SlideFolder
 from tfp_uq.slides.maps import TO_REVIEW, share
-from tfp_uq.slides.opening import Source
 from tfp_uq.slides.plan import Plan
-from tfp_uq.slides.tiling import Grid
 
 Results = list[tuple[SlideFolder, Outcome]]
 

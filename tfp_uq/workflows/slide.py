@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfp_uq.data.files import share_of
 from tfp_uq.errors import InputWarning, Unreadable
+from tfp_uq.inputs.slide.opening import find_slides
 from tfp_uq.io.manifest import save_table
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
@@ -25,7 +26,6 @@ from tfp_uq.slides.folder import (
     withdraw,
     withdraw_outdated,
 )
-from tfp_uq.slides.opening import find_slides
 from tfp_uq.slides.plan import Plan
 from tfp_uq.slides.summary import Results, describe, table_of_slides, warnings_of, write_slides_worklist
 from tfp_uq.study.reference import drift_notice

@@ -20,11 +20,11 @@ from PIL import ExifTags, JpegImagePlugin, PngImagePlugin
 from tfp_uq.errors import InputError, Unreadable, listing
 from tfp_uq.inputs.image.decoding import TRANSPOSED, decode
 from tfp_uq.inputs.image.raster import Raster, naming_the_cause
+from tfp_uq.inputs.slide.scenes import scenes_in
+from tfp_uq.inputs.slide.slide import Level, Scale, Slide, believable, downsample_of
+from tfp_uq.inputs.slide.tiffs import TiffSlide, is_streamable
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
-from tfp_uq.slides.scenes import scenes_in
-from tfp_uq.slides.slide import Level, Scale, Slide, believable, downsample_of
-from tfp_uq.slides.tiffs import TiffSlide, is_streamable
 
 # Not .dcm: each of a DICOM slide's many files opens all of it.
 _SCANNERS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs")

@@ -15,8 +15,8 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from tfp_uq.inputs.image.raster import Raster, on_white
-from tfp_uq.slides.scenes import Scene
-from tfp_uq.slides.slide import Level, Slide, downsample_of
+from tfp_uq.inputs.slide.scenes import Scene
+from tfp_uq.inputs.slide.slide import Level, Slide, downsample_of
 
 _CACHE_BYTES = 2**28
 _LARGEST_SEGMENT = 2**25  # pixels

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tfp_uq.errors import Unreadable
-from tfp_uq.slides.slide import Slide
+from tfp_uq.inputs.slide.slide import Slide
 
 SAME_SCALE = 1.02  # scanners' levels miss a round scale by about this
 _MOST_ENLARGED = 2.05

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from scipy import ndimage
 
+from tfp_uq.inputs.slide.slide import WHITE
+from tfp_uq.inputs.slide.tiling import Grid
 from tfp_uq.io.progress import bar
-from tfp_uq.slides.slide import WHITE
-from tfp_uq.slides.tiling import Grid
 
 _THUMBNAIL_SIDE, _LARGEST_THUMBNAIL = 1600, 16_000_000
 _FINEST_NEEDED = 8  # microns per pixel, at which the walls of fat cells still show

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from tifffile import TiffPageSeries
 
-from tfp_uq.slides.slide import Scale, believable, downsample_of
+from tfp_uq.inputs.slide.slide import Scale, believable, downsample_of
 
 _NOT_TISSUE = r"(?<![a-z])(slide)?(label|macro|overview|preview|thumbnail|barcode)(.?image)?"
 _MICRONS_IN = {

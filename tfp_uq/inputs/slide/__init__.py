@@ -1,0 +1,1 @@
+"""Reading whole slides: their files, their tissue and their tiles."""
