@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import abc
+import functools
 import hashlib
 import pkgutil
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -32,16 +34,23 @@ class Inspection(NamedTuple):
 class Input(abc.ABC):
     """The rule from a file to what a model takes: a frozen dataclass of plain values, which a study stores.
 
-    A new input gives `kind` and the abstract methods. The rest has defaults, for any array of finite numbers.
+    A new input gives `kind`, `noun`, `suffixes` and the abstract methods. The rest has defaults, for any array of finite numbers.
     """
 
     kind: ClassVar[str]
+    noun: ClassVar[str] = "case"  # what messages call one; its plural ends in "s"
+    suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case; a sheet may name a file without its own, or with another
     has_pictures: ClassVar[bool] = False
     serving_class: ClassVar[str] = "tfp_uq.inputs.serving:Serving"
 
     @classmethod
-    @abc.abstractmethod
-    def is_file(cls, path: Path) -> bool: ...
+    def is_file(cls, path: Path) -> bool:
+        return path.name.lower().endswith(cls.suffixes)
+
+    @classmethod
+    def claims(cls, sample: Sequence[Path]) -> bool:
+        """Whether some of a folder's files, which pass `is_file`, are of this kind and no other with their suffix."""
+        return True
 
     @classmethod
     @abc.abstractmethod
@@ -127,6 +136,18 @@ class Input(abc.ABC):
 
 def input_kinds() -> list[type[Input]]:
     return [pkgutil.resolve_name(name) for name in INPUTS.values()]
+
+
+def suffix_of(name: str) -> str:
+    """The longest of any input's `suffixes` that `name` ends in, or none."""
+    found = _ending(tuple(INPUTS.values())).search(name)
+    return found[0] if found else ""
+
+
+@functools.cache
+def _ending(kinds: tuple[str, ...]) -> re.Pattern[str]:
+    suffixes = (suffix for kind in kinds for suffix in pkgutil.resolve_name(kind).suffixes)
+    return re.compile(f"({'|'.join(map(re.escape, suffixes))})$", re.IGNORECASE)
 
 
 def digest(values: np.ndarray) -> str:

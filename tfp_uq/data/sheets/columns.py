@@ -12,7 +12,7 @@ import pandas as pd
 
 from tfp_uq.data.sheets.joining import FileIndex
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.image.decoding import has_image_suffix
+from tfp_uq.inputs.input import suffix_of
 from tfp_uq.io.names import is_number, is_rounded, part_named, same_form
 from tfp_uq.io.tables import MISSING, find_column, key
 
@@ -60,7 +60,7 @@ def unless_missing(cell: str) -> str:
 
 
 def spells_files(cells: pd.Series) -> bool:
-    return cells.map(has_image_suffix).mean() > 0.5
+    return cells.map(suffix_of).ne("").mean() > 0.5
 
 
 def is_ours(sheet: pd.DataFrame) -> bool:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.image.decoding import has_image_suffix
+from tfp_uq.inputs.input import suffix_of
 from tfp_uq.io.names import is_rounded, part_named, whole_number
 from tfp_uq.io.tables import shape_of
 
@@ -160,4 +160,4 @@ def _folders(path: str | Path) -> Parts:
 
 
 def parts_of(name: str) -> Parts:
-    return _folders(name.rsplit(".", 1)[0] if has_image_suffix(name) else name)
+    return _folders(name.removesuffix(suffix_of(name)))

@@ -8,7 +8,7 @@ from tfp_uq.data.sheets import columns
 from tfp_uq.data.sheets.columns import ID_WORDS, LABEL_NAMES, PATIENT_NAMES, Columns, forms_of
 from tfp_uq.data.sheets.unknown import says_unknown
 from tfp_uq.errors import InputError, Notice, listing
-from tfp_uq.inputs.image.decoding import has_image_suffix
+from tfp_uq.inputs.input import suffix_of
 from tfp_uq.io.names import is_rounded, whole_number
 from tfp_uq.io.tables import find_column, key, shape_of
 
@@ -87,7 +87,7 @@ def unit_note(column: str) -> Notice:
 
 def _images_in_units(cells: pd.Series, classes: int) -> int:
     counts = forms_of(cells).value_counts().drop("", errors="ignore")
-    if len(counts) <= max(classes, 3) or columns.is_circumstance(cells) or any(map(has_image_suffix, counts.index)):
+    if len(counts) <= max(classes, 3) or columns.is_circumstance(cells) or any(map(suffix_of, counts.index)):
         return 0
     words = columns.words_of(str(cells.name))
     is_headed = bool(words) and (words[-1] in ID_WORDS or words[0] in PATIENT_NAMES)

@@ -20,7 +20,7 @@ SizeCheck = Callable[[int, int], None]
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".tif", ".tiff", ".bmp", ".webp", *_DICOM_SUFFIXES}
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".tif", ".tiff", ".bmp", ".webp", *_DICOM_SUFFIXES)
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Without its preamble, DICOM starts with an early tag of group 2 or 8, then that tag's type or short length.
 _BARE_DICOM = re.compile(rb"DICM\x02\0|[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|[\0-\x80]\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}")
@@ -32,13 +32,9 @@ TRANSPOSED, MIRRORED, UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def has_image_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in _SUFFIXES
-
-
 def looks_like_image(path: Path) -> bool:
     """By its name or, as DICOM files often have no extension, by its first bytes."""
-    if has_image_suffix(path.name):
+    if path.name.lower().endswith(SUFFIXES):
         return True
     if not path.is_file():
         return False

@@ -16,7 +16,7 @@ from tfp_uq.errors import InputError, InputWarning, Unreadable
 from tfp_uq.formulas import Array
 from tfp_uq.inputs.image import copies
 from tfp_uq.inputs.image.augmentation import changes
-from tfp_uq.inputs.image.decoding import decode, has_image_suffix, looks_like_image
+from tfp_uq.inputs.image.decoding import SUFFIXES, decode, looks_like_image
 from tfp_uq.inputs.image.gate import (
     SourceSizes,
     are_features,
@@ -75,6 +75,8 @@ class Preprocessing(Input):
     source_sizes: Any = None
     mpp: float | None = None
     kind: ClassVar[str] = "image"
+    noun: ClassVar[str] = "image"
+    suffixes: ClassVar[tuple[str, ...]] = SUFFIXES
     has_pictures: ClassVar[bool] = True
     serving_class: ClassVar[str] = "tfp_uq.inputs.image.serving:ImageServing"
 
@@ -106,7 +108,7 @@ class Preprocessing(Input):
 
     @classmethod
     def is_file(cls, path: Path) -> bool:
-        return has_image_suffix(path.name) or looks_like_image(path)
+        return looks_like_image(path)
 
     @classmethod
     def is_array(cls, cases: np.ndarray) -> bool:
