@@ -19,7 +19,7 @@ from tfp_uq.decisions import SEPARATOR
 from tfp_uq.inputs.feeding import prefetched
 from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
 from tfp_uq.inputs.image.raster import Raster
-from tfp_uq.inputs.slide.tiling import Grid
+from tfp_uq.inputs.slide.tiling import NOTABLY_COARSER, Grid
 from tfp_uq.inputs.slide.tissue import find_tissue, thumbnail_of
 from tfp_uq.io.progress import bar, log
 from tfp_uq.io.storage import scratch_for, staged
@@ -35,7 +35,6 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 _PIXELS_AT_ONCE = 512 * 50 * 50
 _DECIDED_AT_ONCE = 20_000
 _TESTED_FOR_DRIFT = 200
-_NOTABLY_COARSER = 1.1
 
 
 def classify_slide(plan: Plan, folder: SlideFolder, work: Path, has_drifted: bool = False) -> Outcome:
@@ -192,7 +191,7 @@ def _geometry(grid: Grid, tissue: np.ndarray) -> dict[str, Any]:
 def _doubts(plan: Plan, grid: Grid, tiles: pd.DataFrame) -> dict[str, str]:
     """Why the rule must decide none of this slide's tiles: each cause in short, and in full."""
     doubts, unfamiliar = {}, tiles.unfamiliar.astype(float).mean()
-    if max(grid.mpp) > plan.tile.mpp * _NOTABLY_COARSER:
+    if max(grid.mpp) > plan.tile.mpp * NOTABLY_COARSER:
         doubts["is coarser than the training images"] = (
             f"At {max(grid.mpp):.3g} microns per pixel it is coarser than the training images ({plan.tile.mpp:g}), "
             "so its tiles lack their detail, and all are referred."

@@ -21,14 +21,11 @@ from tfp_uq.errors import InputError, Unreadable, listing
 from tfp_uq.inputs.image.decoding import TRANSPOSED, decode
 from tfp_uq.inputs.image.raster import Raster, naming_the_cause
 from tfp_uq.inputs.slide.scenes import scenes_in
-from tfp_uq.inputs.slide.slide import Level, Scale, Slide, believable, downsample_of
+from tfp_uq.inputs.slide.slide import PICTURES, SCANNERS, TIFFS, Level, Scale, Slide, believable, downsample_of
 from tfp_uq.inputs.slide.tiffs import TiffSlide, is_streamable
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
 
-# Not .dcm: each of a DICOM slide's many files opens all of it.
-_SCANNERS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs")
-_PLAIN = (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg")
 # Not `Image.open`, which would refuse a huge file before we can say what to do about it.
 _HEADER_READERS: dict[bytes, Any] = {b"\x89P": PngImagePlugin.PngImageFile, b"\xff\xd8": JpegImagePlugin.JpegImageFile}
 _MOST_MEGAPIXELS = 170  # Pillow refuses 179
@@ -50,7 +47,7 @@ def find_slides(given: Sequence[PathLike]) -> list[Source]:
     for path in map(Path, given):
         for file in _slides_in(path) if path.is_dir() else [path]:
             files.setdefault(file.resolve(), file)
-    return [Source(file, scene) for file in files.values() for scene in _scene_numbers(file)]
+    return [Source(file, scene) for file in files.values() for scene in scene_numbers(file)]
 
 
 def open_slide(path: Path, scene: int | None = None, intensity: Any = "depth") -> Slide:
@@ -65,7 +62,7 @@ def open_slide(path: Path, scene: int | None = None, intensity: Any = "depth") -
 def _slides_in(folder: Path) -> list[Path]:
     entries = natsorted(path for path in folder.iterdir() if not path.name.startswith("."))
     # A VMS file is an index to the JPEG files beside it, which include the macro image.
-    suffixes = _SCANNERS if any(path.suffix.lower() == ".vms" for path in entries) else _SCANNERS + _PLAIN
+    suffixes = SCANNERS if any(path.suffix.lower() == ".vms" for path in entries) else SCANNERS + TIFFS + PICTURES
     slides = [path for path in entries if path.suffix.lower() in suffixes and not path.is_dir()]
     if not slides:
         raise InputError(f"{folder} has no slide directly in it. Name the files, or one file of each DICOM slide.")
@@ -86,7 +83,7 @@ def _reader_of(path: Path) -> Any:
     return functools.partial(_open_picture, reader=_HEADER_READERS[start]) if start in _HEADER_READERS else _open_tiff
 
 
-def _scene_numbers(path: Path) -> Sequence[int | None]:
+def scene_numbers(path: Path) -> Sequence[int | None]:
     """OpenSlide lays a file's scenes out in one image. A damaged file has one, whose row will give the cause."""
     with contextlib.suppress(Unreadable), naming_the_cause(path):
         if _reader_of(path) is _open_tiff:

@@ -12,6 +12,9 @@ import numpy as np
 from tfp_uq.inputs.image.preprocessing import Preprocessing, preprocess
 from tfp_uq.inputs.image.raster import Raster, naming_the_cause
 
+# Not .dcm: each of a DICOM slide's many files opens all of it.
+SCANNERS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs")
+TIFFS, PICTURES = (".tif", ".tiff", ".btf"), (".png", ".jpg", ".jpeg")
 WHITE = 255  # what lies outside the scan, or is transparent, reads as empty glass
 
 Scale = tuple[float, float]  # microns per full-resolution pixel, across and down

@@ -15,7 +15,7 @@ from tfp_uq.errors import Unreadable
 from tfp_uq.inputs.slide.slide import Slide
 
 SAME_SCALE = 1.02  # scanners' levels miss a round scale by about this
-_MOST_ENLARGED = 2.05
+NOTABLY_COARSER, MOST_ENLARGED = 1.1, 2.05
 _MOST_TILES = 4_000_000
 _BLOCK_HEIGHT, _BLOCK_WIDTH = 512, 4096  # low and wide, which suits files in strips too
 
@@ -41,7 +41,7 @@ class Grid:
     @classmethod
     def over(cls, slide: Slide, mpp: tuple[float, float], tile: TileShape) -> Grid:
         """On the coarsest level that has the training images' detail."""
-        if max(mpp) > tile.mpp * _MOST_ENLARGED:
+        if max(mpp) > tile.mpp * MOST_ENLARGED:
             raise Unreadable(
                 slide.path, f"has {max(mpp):.3g} microns per pixel, far too coarse for a study of {tile.mpp:.3g}"
             )
