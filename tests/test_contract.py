@@ -31,6 +31,7 @@ WRITERS = {  # a file that shows the signs, and the model to train on such files
         lambda path, values: save(path, np.uint8(128 + 20 * values)),
         ("compact-cnn", "--width", 0.25, "--epochs", 4),
     ),
+    "vector": (".npy", lambda path, values: np.save(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
     "trace": (".trace", lambda path, values: np.savetxt(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
 }
 
@@ -48,7 +49,7 @@ EXAMPLES = {
     "grades by site": Example(
         "trace", "grades", ("--grades", "0,1,2", "--tolerance", "1", "--within", "site"), "in_group"
     ),
-    "findings": Example("trace", "findings", ("--multi-label", "--rule-out", "0.3")),
+    "findings": Example("vector", "findings", ("--multi-label", "--rule-out", "0.3")),
     "triage of units": Example("trace", "triage", ("--triage", "--per", "visit"), "unit"),
 }
 

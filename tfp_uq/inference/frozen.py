@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -18,6 +19,34 @@ from tfp_uq.io.progress import bar
 from tfp_uq.io.storage import staged
 
 
+class Encoder:
+    """A frozen trunk, as a function from prepared cases to their features."""
+
+    def __init__(self, trunk: keras.Model) -> None:
+        self.trunk, self._sampler = trunk, Sampler(trunk, 1, 0)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """A batch's length decides the order of sums, so all have one: the last bits must not depend on the cache."""
+        length = max(chunk_length(self.trunk.input_shape[1:]) // 8, 4)
+        filled = np.concatenate([images, np.zeros_like(images, shape=(-len(images) % length, *images.shape[1:]))])
+        return np.concatenate([self._run(batch) for batch in np.split(filled, len(filled) // length)])[: len(images)]
+
+    def cached(self, images: np.ndarray) -> np.ndarray:
+        return images.reshape(len(images), -1) if _is_empty(self.trunk) else self._cache.features(images, self)
+
+    @functools.cached_property
+    def _cache(self) -> FeatureCache:
+        """Known by the weights, and the answer to one made-up image, which shows settings such as the normalisation."""
+        probe = np.random.default_rng(0).uniform(0, 255, (1, *self.trunk.input_shape[1:])).astype(np.float32)
+        identity = hashlib.sha256(str(probe.shape).encode() + self._run(probe).tobytes())
+        for weight in self.trunk.get_weights():
+            identity.update(np.ascontiguousarray(weight).data)
+        return FeatureCache(identity.digest())
+
+    def _run(self, images: np.ndarray) -> np.ndarray:
+        return self._sampler(images)[0][0]
+
+
 class FrozenFeatures:
     """The features of some cases, and so of any subset. `saved` is a file that keeps them for a resumed run."""
 
@@ -30,11 +59,12 @@ class FrozenFeatures:
                 self._features, self._statistics = stored["features"], stored["statistics"]
         else:
             self._features, self._statistics = self._computed()
-            if saved is not None:
+            if saved is not None and not _is_empty(trunk):
                 with staged(saved) as partial:
                     np.savez(partial, features=self._features, statistics=self._statistics)
-        first = ~self._rows.duplicated()
-        self._rows, self._features, self._statistics = self._rows[first], self._features[first], self._statistics[first]
+        if not (first := ~self._rows.duplicated()).all():
+            self._rows, self._features = self._rows[first], self._features[first]
+            self._statistics = self._statistics[first]
 
     def covers(self, cases: Cases) -> bool:
         return bool((self._positions(cases) >= 0).all())
@@ -50,32 +80,17 @@ class FrozenFeatures:
         return self._rows.get_indexer(pd.Index(_keys(cases), tupleize_cols=False))
 
     def _computed(self) -> tuple[np.ndarray, np.ndarray]:
-        sampler = Sampler(self.trunk, 1, 0)
-        length = max(chunk_length(self.trunk.input_shape[1:]) // 8, 4)
-
-        def run(images: np.ndarray) -> np.ndarray:
-            return sampler(images)[0][0]
-
-        def in_even_batches(images: np.ndarray) -> np.ndarray:
-            """A batch's length decides the order of sums, so the last bits would depend on what was cached."""
-            filled = np.concatenate([images, np.zeros_like(images, shape=(-len(images) % length, *images.shape[1:]))])
-            return np.concatenate([run(batch) for batch in np.split(filled, len(filled) // length)])[: len(images)]
-
-        cache, features, statistics = FeatureCache(self._identity(run)), [], []
+        encoder, features, statistics = Encoder(self.trunk), [], []
         with bar("Computing features", len(self._rows)) as progress:
             for images in (chunk for part in self._parts for chunk in read_ahead(part)):
-                features.append(cache.features(images, in_even_batches))
+                features.append(encoder.cached(images))
                 statistics.append(self._parts[0].preprocessing.statistics(images))
                 progress.update(len(images))
         return np.concatenate(features), np.concatenate(statistics)
 
-    def _identity(self, run: Callable[[np.ndarray], np.ndarray]) -> bytes:
-        """The weights, and the answer to one made-up image, which shows settings such as the normalisation."""
-        probe = np.random.default_rng(0).uniform(0, 255, (1, *self.trunk.input_shape[1:])).astype(np.float32)
-        identity = hashlib.sha256(str(probe.shape).encode() + run(probe).tobytes())
-        for weight in self.trunk.get_weights():
-            identity.update(np.ascontiguousarray(weight).data)
-        return identity.digest()
+
+def _is_empty(trunk: keras.Model) -> bool:
+    return all(isinstance(layer, keras.layers.InputLayer | keras.layers.Flatten) for layer in trunk.layers)
 
 
 def _keys(cases: Cases) -> list[tuple[int, int, int]]:

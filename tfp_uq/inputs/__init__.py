@@ -1,3 +1,6 @@
 """What a case can be. Each kind of input has its own folder, and a line here."""
 
-INPUTS = {"image": "tfp_uq.inputs.image.preprocessing:Preprocessing"}
+INPUTS = {
+    "image": "tfp_uq.inputs.image.preprocessing:Preprocessing",
+    "vector": "tfp_uq.inputs.vector.vector:Vector",
+}

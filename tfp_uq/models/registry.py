@@ -31,6 +31,7 @@ class Architecture:
         options: The names of its function's own options, beside `COMMON_OPTIONS`. Without them, any is passed on.
         for_tissue: Options that it takes, unless told otherwise, when stains are varied in training.
         width_travel: `rho_scale` times the rate times the steps that its posterior's widths need to grow.
+        is_head: It is trained as a frozen trunk's head is, on the cases themselves.
     """
 
     function: str | Callable[..., Any]
@@ -39,12 +40,14 @@ class Architecture:
     for_tissue: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     width_travel: float = 0.0
     options: tuple[str, ...] | None = None
+    is_head: bool = False
 
     def resolved(self) -> tuple[Callable[..., Any], Mapping[str, Any]]:
         function = pkgutil.resolve_name(self.function) if isinstance(self.function, str) else self.function
         return function, {} if self.defaults is None else pkgutil.resolve_name(self.defaults)
 
 
+HEAD = Schedule(1e-3, 128, 30)
 COMMON_OPTIONS = ("beta", "deterministic", "dropout", "initial_width", "normalization", "prior", "rho_scale")
 _OF_THE_CNN = ("filters", "dense_units", "adaptive_activation", "shared_alpha")
 
@@ -64,7 +67,7 @@ ARCHITECTURES = {
         for_tissue={"test_flips": True},
         options=("width", "test_flips"),
     ),
-    "linear": Architecture("tfp_uq.models.transfer:feature_head", Schedule(1e-3, 128, 30), options=("prior_scale",)),
+    "linear": Architecture("tfp_uq.models.transfer:feature_head", HEAD, options=("prior_scale",), is_head=True),
 }
 
 

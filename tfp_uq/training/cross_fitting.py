@@ -57,7 +57,7 @@ def choose_folds(asked: int | None, split: Split, recipe: Recipe, goals: Goals) 
     if not goals.suits_folds:
         return Folds(1, "since the chosen score has another scale for a mean of members")
     if recipe.is_frozen:
-        return Folds(count, "since heads on a frozen trunk are cheap")
+        return Folds(count, "since heads on fixed features are cheap")
     if goals.within is not None:
         return Folds(count, "since each group needs all the patients that it has")
     groups = linked_groups(split.calibration.table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tfp_uq import models
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.folds import member_splits
 from tfp_uq.data.given import Given
+from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.io.progress import duration, log
 from tfp_uq.models.conversion import cross_fitted
@@ -27,6 +29,7 @@ from tfp_uq.training.loop import Examples, Progress, fit
 from tfp_uq.training.recipes import Recipe
 
 _MOST_FOR_A_START = 5000  # cases
+_MOST_FOR_A_HEAD = 2**15  # numbers of one case, since all cases are held in memory
 _WORTH_SAYING_AGAIN = 120  # seconds
 
 
@@ -40,9 +43,20 @@ class Trained:
 
 
 def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
+    if not recipe.is_backbone:
+        return _no_trunk(recipe, input_shape)
+    if len(input_shape) < 3:
+        raise InputError(f"'{recipe.model}' reads images, and these cases are features already. Leave out --model.")
     trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
     trunk.trainable = False
     return trunk
+
+
+def _no_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
+    if (count := math.prod(input_shape)) > _MOST_FOR_A_HEAD:
+        raise InputError(f"'{recipe.model}' takes at most {_MOST_FOR_A_HEAD:,} numbers for each case, not {count:,}.")
+    cases = keras.Input(tuple(input_shape))
+    return keras.Model(cases, keras.layers.Flatten()(cases), name="trunk")
 
 
 def started_head(head: keras.Model, features: np.ndarray, labels: np.ndarray, task: Task) -> keras.Model:
@@ -51,10 +65,13 @@ def started_head(head: keras.Model, features: np.ndarray, labels: np.ndarray, ta
     Adam moves a bias by about the learning rate a step, too slowly to reach a rare class's. So it starts there.
     """
     layer, last = head.get_layer("standardize"), head.get_layer("logits")
-    layer.set_weights([features.mean(axis=0), features.var(axis=0)])
+    mean, variance = features.mean(axis=0, dtype=float), features.var(axis=0)
+    layer.set_weights([mean, variance])
     layer.trainable = False
+    if variance.any():  # embeddings of unit length have variances below Keras's fixed floor
+        layer.epsilon = 1e-3 * float(np.median(variance[variance > 0]))
     rows = sample_rows(len(features), _MOST_FOR_A_START)
-    standard = (features[rows] - features.mean(axis=0)) / np.sqrt(features.var(axis=0) + layer.epsilon)
+    standard = ((features[rows] - mean) / np.sqrt(variance + layer.epsilon)).astype(np.float32)
     getattr(last.bias, "centre", last.bias).assign(task.link.intercepts(standard, labels[rows], len(task.names)))
     return head
 
@@ -140,7 +157,7 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
     first, (train, validation, *_) = trained.members[0]
     schedule = recipe.schedule(len(train))
     name = Path(recipe.model).name if Path(recipe.model).exists() else recipe.model
-    kind = " (frozen)" if recipe.is_frozen else " (fine-tuned)" if recipe.is_backbone else ""
+    kind = (" (frozen)" if recipe.is_frozen else " (fine-tuned)") * recipe.is_backbone
     options = "".join(f" {option} = {value}." for option, value in recipe.options.items())
     kept_by = "by validation NLL and a settled KL" if len(validation) else "as the last"
     facts = {

@@ -16,6 +16,7 @@ from tfp_uq.models.posteriors import POSTERIORS, Posterior, posterior_named
 from tfp_uq.models.registry import (
     ARCHITECTURES,
     COMMON_OPTIONS,
+    HEAD,
     Architecture,
     Schedule,
     is_known,
@@ -28,7 +29,6 @@ PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 _LEAST_STEPS, _MOST_EPOCHS = 600, 60
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
-_FROZEN = Schedule(1e-3, 128, 30)
 _FINE_TUNED = Schedule(1e-4, 32, 5)
 
 
@@ -107,7 +107,7 @@ class Recipe:
 
     @property
     def is_frozen(self) -> bool:
-        return self.is_backbone and not self.fine_tune
+        return self.architecture.is_head if self.architecture else self.is_backbone and not self.fine_tune
 
     @property
     def option_names(self) -> list[str] | None:
@@ -118,7 +118,7 @@ class Recipe:
         return None if own is None else sorted({*COMMON_OPTIONS, *own})
 
     def schedule(self, examples: int) -> Schedule:
-        usual = self.architecture.schedule if self.architecture else _FROZEN if self.is_frozen else _FINE_TUNED
+        usual = self.architecture.schedule if self.architecture else HEAD if self.is_frozen else _FINE_TUNED
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
         if usual is not _FINE_TUNED:  # a small data set needs more passes for its posterior to move
