@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -17,11 +18,27 @@ from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.feeding import chunk_length
 from tfp_uq.io.progress import bar
 from tfp_uq.io.storage import staged
+from tfp_uq.layers.views import views_of
 
 
 class Encoder:
-    """A frozen trunk, as a function from prepared cases to their features."""
+    """A frozen trunk, as a function from prepared cases to their features. Each of its views is cached by itself."""
 
+    def __init__(self, trunk: keras.Model) -> None:
+        self.trunk, self._views = trunk, [_View(view) for view in views_of(trunk)]
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return np.mean([view(images) for view in self._views], axis=0)
+
+    def cached(self, images: np.ndarray) -> np.ndarray:
+        return self.by_view(images).mean(axis=1)
+
+    def by_view(self, images: np.ndarray) -> np.ndarray:
+        """`[case, view, feature]`, through the cache."""
+        return np.stack([view.cached(images) for view in self._views], axis=1)
+
+
+class _View:
     def __init__(self, trunk: keras.Model) -> None:
         self.trunk, self._sampler = trunk, Sampler(trunk, 1, 0)
 
@@ -66,11 +83,17 @@ class FrozenFeatures:
             self._rows, self._features = self._rows[first], self._features[first]
             self._statistics = self._statistics[first]
 
+    def plain(self) -> FrozenFeatures:
+        """Those of the trunk's first view alone."""
+        plain = copy.copy(self)
+        vars(plain).update(trunk=views_of(self.trunk)[0], _features=self._features[:, :1])
+        return plain
+
     def covers(self, cases: Cases) -> bool:
         return bool((self._positions(cases) >= 0).all())
 
     def of(self, cases: Cases) -> np.ndarray:
-        return self._features[self._positions(cases)]
+        return self._features[self._positions(cases)].mean(axis=1)
 
     def statistics_of(self, cases: Cases) -> np.ndarray:
         """Of the pixels, for a familiarity that is fitted now."""
@@ -83,7 +106,7 @@ class FrozenFeatures:
         encoder, features, statistics = Encoder(self.trunk), [], []
         with bar("Computing features", len(self._rows)) as progress:
             for images in (chunk for part in self._parts for chunk in read_ahead(part)):
-                features.append(encoder.cached(images))
+                features.append(encoder.by_view(images))
                 statistics.append(self._parts[0].preprocessing.statistics(images))
                 progress.update(len(images))
         return np.concatenate(features), np.concatenate(statistics)

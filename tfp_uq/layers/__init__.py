@@ -1,6 +1,6 @@
 """Keras 3 layers. Importing this package registers them for `keras.saving.load_model`."""
 
-from tfp_uq.layers import ensemble, flips, laplace, logits, resize  # noqa: F401 - `models` builds these
+from tfp_uq.layers import ensemble, flips, laplace, logits, resize, transformer, views  # noqa: F401 - `models` builds these
 from tfp_uq.layers.activation import StochasticAdaptiveReLU
 from tfp_uq.layers.attention import AttentionResidualBlock, FeedbackAttention, SwirlAttention
 from tfp_uq.layers.base import BayesianLayer

@@ -76,6 +76,7 @@ PRESETS = {
     "resnet18": "hf://timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "resnet50": "hf://timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef",
     "dinov2-small": "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "dinov2-base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
 }
 # Those of `keras.applications`. A test holds them to Keras's own.
 APPLICATION_NAMES = (

@@ -37,7 +37,7 @@ def cross_validate(
         if not result.exists():
             log.info(f"{name}: fold {fold + 1} of {len(splits)}")
             if recipe.is_frozen and rule not in features:
-                cache = work / f"features {rule.options.get('intensity')}.npz"
+                cache = work / f"views {rule.options.get('intensity')}.npz"
                 features[rule] = FrozenFeatures(
                     load_trunk(recipe, cases.input_shape), dataclasses.replace(cases, preprocessing=rule), cache
                 )

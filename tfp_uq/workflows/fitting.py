@@ -41,7 +41,7 @@ def checked_trunk(plan: Plan) -> Any:
 
 
 def features_of(plan: Plan, trunk: Any, work: Path | None) -> FrozenFeatures | None:
-    return None if trunk is None else FrozenFeatures(trunk, plan.split, work and work / "trunk_features.npz")
+    return None if trunk is None else FrozenFeatures(trunk, plan.split, work and work / "features.npz")
 
 
 def finish(

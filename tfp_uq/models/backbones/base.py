@@ -21,8 +21,10 @@ class Backbone:
 
     Attributes:
         leading_tokens: How many of a transformer's tokens come before its patches. The first is its class token.
+        at: Gives the network, with the same weights, for images of another side and under another name.
     """
 
     network: keras.Model
     normalize: Callable[[Tensor], Tensor]
     leading_tokens: int = 0
+    at: Callable[[float, str], keras.Model] | None = None

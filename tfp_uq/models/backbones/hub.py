@@ -16,6 +16,7 @@ import numpy as np
 from tfp_uq.errors import gist
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
+from tfp_uq.models.backbones.dinov2 import from_dinov2, is_dinov2
 from tfp_uq.models.backbones.downloading import SCHEME, download, fetched, true_cause
 from tfp_uq.models.parts import Normalization, normalizer
 
@@ -32,13 +33,15 @@ def hub_names() -> list[str]:
 
 
 def from_hub(name: str, preset: str, size: tuple[int, int], normalization: Normalization | None) -> Backbone:
+    address, preset = preset, fetched(name, preset)
+    if is_dinov2(preset):
+        return from_dinov2(name, preset, size, normalization)
     try:
         import keras_hub
     except ImportError:
         raise BackboneUnavailable(
             f"The model '{name}' needs KerasHub: install tfp-uq with its extra, as in `pip install '.[backbones]'`."
         ) from None
-    address, preset = preset, fetched(name, preset)
     with _loading(name, preset):
         untrained = keras_hub.models.Backbone.from_preset(preset, load_weights=False)
     _check_reads_images(name, untrained)
