@@ -14,7 +14,7 @@ import tfp_uq as uq
 from benchmarks.measuring import command, processor, race
 from benchmarks.printing import print_table
 from tfp_uq.exports.runtime import ExportedStudy
-from tfp_uq.io.startup import start_tensorflow
+from tfp_uq.io.startup import start
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "saved_models" / "idc"
@@ -113,7 +113,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def main(given: argparse.Namespace) -> None:
     files, work = list(itertools.islice(given.idc.rglob("*.png"), given.images)), given.work
     work.mkdir(parents=True)
-    start_tensorflow()
+    start("tensorflow")
     shipped = uq.export(uq.Study.load(SHIPPED), work / "shipped", format="onnx").path
     rows = start_up(SHIPPED, shipped, files[0], work, given.rounds)
     study = uq.Study.load(given.study)

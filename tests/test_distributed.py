@@ -45,7 +45,7 @@ def build():
 pixels = lambda rows: read.extend(rows) or images[rows].astype("float32")
 examples = Examples(pixels, labels, "none", (images, labels), task_for(["0", "1"]))
 model, progress = fit(build, Recipe("bayesian-cnn", epochs=2, batch_size=8), examples, None, devices, 0)
-assert len(read) == 1 + 2 * 44 // devices.workers, "a worker read more than its share"
+assert len(read) == 2 * 44 // devices.workers, "a worker read more than its share"
 if devices.is_chief:
     kl = [logs["kl"] for logs in progress.history]
     np.save(sys.argv[1], np.concatenate([*map(np.ravel, model.get_weights()), kl]))

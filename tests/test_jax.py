@@ -1,11 +1,20 @@
+import io
+import json
 import os
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from tests.helpers import ROOT
+import tfp_uq as uq
+from tests.helpers import ROOT, TINY, python, read_csv
+from tfp_uq.layers import philox
+from tfp_uq.layers.randomness import FixedSeed, fixed_noise
 
+ON_JAX = {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 # JAX compiles for each shape, so CI takes one case of each thing that a backend could do otherwise.
 QUICK = "(every_layer and (conv-flipout or dropout)) or counts_each or training_argument or saves_and_draws"
 
@@ -17,9 +26,57 @@ def test_the_layer_tests_pass_on_jax(chosen):
     files = ["tests/test_layers.py", "tests/test_laplace.py"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-n0", *files, "-m", "", "-k", f"not flips and ({chosen})"],
-        env=os.environ | {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
+        env=os.environ | ON_JAX,
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout[-4000:]
+
+
+WITHOUT_TENSORFLOW = """
+import contextlib, sys
+class Absent:
+    def find_spec(name, *_):
+        if name.partition(".")[0] == "tensorflow":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
+from tfp_uq.cli import main
+from tfp_uq.report.style import RenderedFigure
+RenderedFigure.of = lambda name, figure, caption, reading: RenderedFigure(name, caption, DOT, b"%PDF", reading)
+with contextlib.redirect_stderr(sys.stdout):
+    for command in COMMANDS:
+        print("status", main(command))
+"""
+
+
+def on_jax(*commands, **environment):
+    """What each command printed and its status, from a process in which TensorFlow cannot be imported."""
+    Image.new("L", (1, 1)).save(dot := io.BytesIO(), "PNG")
+    given = f"DOT, COMMANDS = {dot.getvalue()}, {[list(map(str, command)) for command in commands]}"
+    said = re.split(r"status (\d+)", python(given + WITHOUT_TENSORFLOW, **ON_JAX | environment))
+    return list(zip(said[:-1:2], map(int, said[1::2]), strict=True))
+
+
+def test_a_study_is_trained_on_jax_alone_and_answers_alike_on_tensorflow(patients_folder, tmp_path):
+    model = ["--model", "bayesian-cnn", *(f"--option={name}={json.dumps(value)}" for name, value in TINY.items())]
+    study, schedule = tmp_path / "study", ["--epochs", 12, "--batch-size", 16, "--folds", 1, "--draws", 2]
+    trained, predicted, exported = on_jax(
+        ["train", patients_folder, *model, *schedule, "--out", study],
+        ["predict", study, patients_folder, "--out", tmp_path / "answers.csv"],
+        ["export", study, "--out", tmp_path / "served"],
+    )
+    assert (trained[1], predicted[1]) == (0, 0), (trained, predicted)
+    assert exported[1] == 1 and "Exporting needs TensorFlow" in exported[0]
+    assert "Grad-CAM" in (study / "report" / "index.html").read_text("utf-8")
+    answers = read_csv(tmp_path / "answers.csv")
+    assert (answers.prediction == answers.file.str.split("/").str[-2]).mean() > 0.9
+    here = uq.Study.load(study).decide([patients_folder / file for file in answers.file])
+    np.testing.assert_allclose(here.probabilities[:, 0], answers[f"p_{here.class_names[0]}"].astype(float), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["normal", "uniform"])
+def test_jax_computes_tensorflows_noise(kind):
+    for seed in ((0, 0), (2**31 - 1, 70_014)):
+        expected = fixed_noise(kind, (1001, 7), FixedSeed(*seed))
+        np.testing.assert_allclose(philox.noise(kind, (1001, 7), np.uint32(seed)), expected, atol=5e-6)

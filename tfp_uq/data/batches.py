@@ -1,16 +1,62 @@
-"""The `tf.data` pipeline."""
+"""Training batches as NumPy arrays, and the same as a `tf.data` pipeline."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfp_uq.inputs.image.augmentation import augment
+
+Augment = Callable[[np.ndarray, str, np.random.Generator], np.ndarray]
+Batch = tuple[np.ndarray, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Of `(read(rows), labels[rows])`. Order and augmentation follow from the seed and the epoch.
+
+    With several `replicas`, every batch divides evenly among them.
+    `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
+    """
+
+    read: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+    size: int
+    shuffle: bool
+    augmentation: str
+    seed: int
+    augment: Augment = augment
+    shard: tuple[int, int] = (0, 1)
+    replicas: int = 1
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.labels) / self._even(self.size))
+
+    def of_epoch(self, epoch: int) -> Iterator[Batch]:
+        order = self.order(epoch)
+        return (self.batch(order, epoch, step) for step in range(len(self)))
+
+    def order(self, epoch: int) -> np.ndarray:
+        count = len(self.labels)
+        rows = np.random.default_rng([self.seed, epoch]).permutation(count) if self.shuffle else np.arange(count)
+        return np.resize(rows, self._even(count))
+
+    def batch(self, order: np.ndarray, epoch: int, step: int) -> Batch:
+        size, (worker, workers) = self._even(self.size), self.shard
+        rows = order[step * size : (step + 1) * size].reshape(workers, -1)[worker]
+        cases = self.augment(
+            self.read(rows), self.augmentation, np.random.default_rng([self.seed, epoch, step + 1, worker])
+        )
+        return np.asarray(cases, np.float32), self.labels[rows].astype(np.int32)
+
+    def _even(self, count: int) -> int:
+        return math.ceil(count / self.replicas) * self.replicas
 
 
 def make_batches(
@@ -18,36 +64,23 @@ def make_batches(
     labels: np.ndarray,
     batch_size: int,
     *,
-    shuffle: bool,
-    augmentation: str,
-    seed: int,
-    first_epoch: int = 0,
-    shard: tuple[int, int] = (0, 1),
-    replicas: int = 1,
-) -> tf.data.Dataset:
-    """Batches of `(read(rows), labels[rows])`. Order and augmentation follow from the seed and the epoch.
+    shape: tuple[int | None, ...] | None = None,
+    **settings: Any,
+) -> Any:
+    """`Batches` as a `tf.data.Dataset`, each pass of which is the next epoch. `shape` is a case's, if it can vary."""
+    import tensorflow as tf
 
-    Each pass is the next epoch. With several `replicas`, every batch divides evenly among them.
-    `shard` is `(worker, workers)`: a worker reads only its slice of a batch.
-    """
-    epochs = itertools.count(first_epoch)
-    steps, batch_size = steps_per_epoch(len(labels), batch_size, replicas), _rounded_up(batch_size, replicas)
-    image_shape = read(np.arange(1)).shape[1:]
+    batches, epochs = Batches(read, labels, batch_size, **settings), itertools.count()
+    order, steps = functools.lru_cache(maxsize=2)(batches.order), len(batches)
+    case_shape = shape or read(np.arange(1)).shape[1:]
 
-    @functools.lru_cache(maxsize=2)
-    def order(epoch: int) -> np.ndarray:
-        rows = np.random.default_rng([seed, epoch]).permutation(len(labels)) if shuffle else np.arange(len(labels))
-        return np.resize(rows, _rounded_up(len(rows), replicas))
-
-    def batch(epoch: int, step: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.array_split(order(int(epoch))[step * batch_size : (step + 1) * batch_size], shard[1])[shard[0]]
-        rng = np.random.default_rng([seed, epoch, step + 1, shard[0]])
-        return augment(read(rows), augmentation, rng), labels[rows].astype(np.int32)
+    def batch(epoch: int, step: int) -> Batch:
+        return batches.batch(order(int(epoch)), epoch, step)
 
     @tf.autograph.experimental.do_not_convert
     def fetch(epoch: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        images, targets = tf.numpy_function(batch, [epoch, step], (tf.float32, tf.int32))
-        return tf.ensure_shape(images, (None, *image_shape)), tf.ensure_shape(targets, (None, *labels.shape[1:]))
+        cases, targets = tf.numpy_function(batch, [epoch, step], (tf.float32, tf.int32))
+        return tf.ensure_shape(cases, (None, *case_shape)), tf.ensure_shape(targets, (None, *labels.shape[1:]))
 
     @tf.autograph.experimental.do_not_convert
     def one_pass(_: tf.Tensor) -> tf.data.Dataset:
@@ -60,11 +93,3 @@ def make_batches(
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.map(fetch).prefetch(2).with_options(options)
-
-
-def steps_per_epoch(examples: int, batch_size: int, replicas: int) -> int:
-    return math.ceil(examples / _rounded_up(batch_size, replicas))
-
-
-def _rounded_up(count: int, multiple: int) -> int:
-    return math.ceil(count / multiple) * multiple

@@ -9,8 +9,10 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from tfp_uq.errors import InputError
+from tfp_uq.inference.compiling import compiled, for_each, gradients
 from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Branch, Sampler, sampler_for
@@ -55,7 +57,7 @@ def explain(
     draws: int = DEFAULT_DRAWS,
     seed: int = 0,
 ) -> Explanations:
-    """Grad-CAM maps for `Cases` or an array of images, under `predict`'s draws. Needs the TensorFlow backend.
+    """Grad-CAM maps for `Cases` or an array of images, under `predict`'s draws.
 
     `classes` gives the index to explain, for all or for each; by default the most probable. `layer` names
     the feature map; by default, the last maps of at least 4x4 that the head reads are summed.
@@ -69,21 +71,20 @@ def explain_read(
     model: keras.Model, images: np.ndarray, task: Task, *, classes: Any, layer: str | None = None, draws: int, seed: int
 ) -> Explanations:
     """For an array that has passed the gate."""
-    import tensorflow as tf
-
     pixels = as_model_input(model, images)
     sampler = sampler_for(model, draws, seed)
     if classes is None:
         classes = task.link.probabilities(sampler(pixels)[0]).mean(axis=0).argmax(axis=-1)
     classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
     targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
-    signature = [tf.TensorSpec((None, *pixels.shape[1:])), tf.TensorSpec((None,), tf.int32)]
-    compute = tf.function(lambda x, y: _maps(sampler, task, targets, x, y), input_signature=signature, autograph=False)
+    shapes = [(None, *pixels.shape[1:]), (None,)]
+    compute = compiled(lambda x, y: _maps(sampler, task, targets, x, y), shapes, model.weights)
 
     means, spreads, spans = [], [], _spans(sampler.graph)
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)
-        by_target = [maps.numpy().transpose(1, 2, 3, 0) for maps in compute(pixels[rows], classes[rows])]
+        given = (ops.convert_to_tensor(part[rows].astype(np.float32)) for part in (pixels, classes))
+        by_target = [ops.convert_to_numpy(maps).transpose(1, 2, 3, 0) for maps in compute(*given)]
         for coarse in zip(*by_target, strict=True):
             drawn = np.maximum(
                 sum(
@@ -100,8 +101,6 @@ def explain_read(
 
 def _maps(sampler: Sampler, task: Task, targets: list[Value], images: Tensor, classes: Tensor) -> list[Tensor]:
     """For each target, `[draw, case, row, column]`: its share of the evidence, not yet rectified."""
-    import tensorflow as tf
-
     shared = run(sampler.graph.trunk, {sampler.graph.input: images})
     by_target: list[list[Tensor]] = [[] for _ in targets]
     for branch in sampler.branches:
@@ -111,9 +110,9 @@ def _maps(sampler: Sampler, task: Task, targets: list[Value], images: Tensor, cl
         for parts, target in zip(by_target, targets, strict=True):
             parts.append(maps.get(target))
     # Another member's map has no share in a draw.
-    blanks = [tf.zeros_like(next(part for part in parts if part is not None)) for parts in by_target]
+    blanks = [ops.zeros_like(next(part for part in parts if part is not None)) for parts in by_target]
     return [
-        tf.concat([blank if part is None else part for part in parts], 0)
+        ops.concatenate([blank if part is None else part for part in parts], 0)
         for parts, blank in zip(by_target, blanks, strict=True)
     ]
 
@@ -121,27 +120,24 @@ def _maps(sampler: Sampler, task: Task, targets: list[Value], images: Tensor, cl
 def _branch_maps(
     sampler: Sampler, task: Task, branch: Branch, targets: list[Value], shared: Values, classes: Tensor
 ) -> list[Tensor]:
-    import tensorflow as tf
-
     graph = sampler.graph
     head = _walk_back(branch.steps, graph.output, set(targets).__contains__)[0]
 
     def one_draw(index: Tensor) -> list[Tensor]:
         with branch.scope(branch.draw(index)):
             values = run([step for step in branch.tail if step not in head], shared)
-            maps = [tf.identity(values[target]) for target in targets]
-            with tf.GradientTape() as tape:
-                tape.watch(maps)
-                logits = two_or_more_classes(run(head, values | dict(zip(targets, maps, strict=True)))[graph.output])
-                evidence = tf.gather(task.link.evidence(logits, keras.ops), classes, batch_dims=1)
-        gradients = tape.gradient(evidence, maps, unconnected_gradients="zero")
-        return [
-            tf.reduce_sum(_as_grid(features) * tf.reduce_sum(_as_grid(gradient), (1, 2), keepdims=True), -1)
-            for features, gradient in zip(maps, gradients, strict=True)
-        ]
+            maps = [values[target] for target in targets]
 
-    signature = [tf.float32] * len(targets)
-    return tf.map_fn(one_draw, tf.range(sampler.draws_each), fn_output_signature=signature, parallel_iterations=1)
+            def evidence(at: list[Tensor]) -> Tensor:
+                logits = two_or_more_classes(run(head, values | dict(zip(targets, at, strict=True)))[graph.output])
+                return ops.take_along_axis(task.link.evidence(logits, ops), ops.cast(classes, "int32")[:, None], 1)
+
+            return [
+                ops.sum(_as_grid(features) * ops.sum(_as_grid(gradient), (1, 2), keepdims=True), -1)
+                for features, gradient in zip(maps, gradients(evidence, maps), strict=True)
+            ]
+
+    return for_each(one_draw, sampler.draws_each, 1, parts=len(targets))
 
 
 def _spans(graph: Graph) -> dict[Value, np.ndarray]:
@@ -177,11 +173,11 @@ def _grid_side(value: Value) -> int:
 
 
 def _as_grid(features: Tensor) -> Tensor:
-    features = keras.ops.cast(features, "float32")
+    features = ops.cast(features, "float32")
     if len(features.shape) == 4:
         return features
     side = math.isqrt(features.shape[1])
-    return keras.ops.reshape(features[:, -side * side :], (-1, side, side, features.shape[-1]))
+    return ops.reshape(features[:, -side * side :], (-1, side, side, features.shape[-1]))
 
 
 def _walk_back(steps: list[Step], output: Value, stops_at: Callable[[Value], bool]) -> tuple[list[Step], list[Value]]:

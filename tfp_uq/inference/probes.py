@@ -54,7 +54,7 @@ def posterior_summaries(model: keras.Model) -> list[dict[str, Any]]:
 def gallery_maps(
     model: keras.Model, images: np.ndarray, classes: np.ndarray, draws: int, seed: int, task: Task
 ) -> np.ndarray | None:
-    if keras.backend.backend() != "tensorflow":
+    if keras.backend.backend() not in ("tensorflow", "jax"):
         return None
     try:
         return explain_read(model, images, task, classes=classes, draws=min(draws, _GALLERY_DRAWS), seed=seed).mean

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfp_uq.layers.randomness import RandomSource, Tensor, mirror_sign, training_seed
+from tfp_uq.layers.randomness import RandomSource, Tensor, fixed_noise, mirror_sign, training_seed
 
 
 @keras.saving.register_keras_serializable("tfp_uq")
@@ -38,7 +38,7 @@ class MonteCarloDropout(RandomSource):
         return inputs * ops.cast(mask, inputs.dtype)
 
     def draw(self, index: Tensor, seed: Tensor) -> Tensor:
-        uniform = keras.random.uniform(self.centre.shape, dtype="float32", seed=seed)
+        uniform = fixed_noise("uniform", self.centre.shape, seed)
         return self._mask(0.5 + mirror_sign(index) * (uniform - 0.5))
 
     def _mask(self, uniform: Tensor) -> Tensor:

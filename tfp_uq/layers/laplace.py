@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from tfp_uq.layers.curvature import Curvature, Gaussian
-from tfp_uq.layers.randomness import RandomSource, Tensor, mirror_sign
+from tfp_uq.layers.randomness import RandomSource, Tensor, fixed_noise, mirror_sign
 
 
 @keras.saving.register_keras_serializable("tfp_uq")
@@ -56,7 +56,7 @@ class DenseLaplace(RandomSource):
         return self.activation(outputs)
 
     def draw(self, index: Tensor, seed: Tensor) -> Tensor:
-        noise = keras.random.normal(self.centre.shape, dtype="float32", seed=seed)
+        noise = fixed_noise("normal", self.centre.shape, seed)
         gaussian = self._gaussian(ops.convert_to_tensor)
         return gaussian.mean + mirror_sign(index) * gaussian.deviation(noise, ops)
 

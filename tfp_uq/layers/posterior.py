@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from tfp_uq.layers.priors import Prior, ScaleMixturePrior
-from tfp_uq.layers.randomness import RandomSource, Tensor, mirror_sign, training_seed
+from tfp_uq.layers.randomness import RandomSource, Tensor, fixed_noise, mirror_sign, training_seed
 
 _SOFTPLUS_IS_EXP_BELOW = -15.0
 
@@ -55,7 +55,7 @@ class GaussianPosterior(RandomSource):
         return ops.softplus(self.rho_scale * self.rho)
 
     def draw(self, index: Tensor, seed: Tensor) -> Tensor:
-        noise = keras.random.normal(self.centre.shape, dtype="float32", seed=seed)
+        noise = fixed_noise("normal", self.centre.shape, seed)
         return self.mean() + mirror_sign(index) * self.stddev() * noise
 
     def perturb(self, seed: Any = None) -> tuple[Tensor, Tensor]:

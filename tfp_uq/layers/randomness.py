@@ -37,6 +37,15 @@ class FixedSeed(keras.random.SeedGenerator):
         return self._pair
 
 
+def fixed_noise(kind: str, shape: tuple[int, ...], seed: FixedSeed) -> Tensor:
+    """`"normal"` or `"uniform"`, and the same on TensorFlow and JAX, since a rule is certified for its draws."""
+    if keras.backend.backend() != "jax":
+        return getattr(keras.random, kind)(shape, dtype="float32", seed=seed)
+    from tfp_uq.layers.philox import noise
+
+    return noise(kind, tuple(shape), seed.next())
+
+
 def mirror_sign(index: Tensor) -> Tensor:
     return ops.cast(1 - 2 * (index % 2), "float32")
 

@@ -1,4 +1,4 @@
-"""The training loop: one path for one device, several, and several machines, resumable by epoch.
+"""The training loop: one path for TensorFlow and JAX, one device, several, and several machines, resumable by epoch.
 
 Stock `fit` fails under `MultiWorkerMirroredStrategy`, and reports NLL and KL only as their sum.
 """
@@ -7,30 +7,38 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import json
+import pkgutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from tfp_uq.callbacks.metrics import PosteriorTrace, UncertaintyMetrics
-from tfp_uq.data.batches import make_batches, steps_per_epoch
+from tfp_uq.data.batches import Augment, Batch, Batches
 from tfp_uq.errors import Diverged
+from tfp_uq.inputs.feeding import prefetched
+from tfp_uq.inputs.image.augmentation import augment
 from tfp_uq.io.progress import bar, log
 from tfp_uq.io.storage import staged
 from tfp_uq.layers import BayesianLayer
-from tfp_uq.layers.randomness import find_layers
+from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.tasks import Task
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.recipes import Recipe
 
 _QUICK_EPOCH = 0.5  # seconds; a line for each such epoch would flood the terminal
 _LONG_EPOCH = 60  # seconds, beside which tracing the first step is little
+_WORTH_A_THREAD = 2048  # numbers in a case; a smaller batch is made in less time than it takes to hand over
+
+# A batch's loss, and its sums for the log.
+Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+# Trains on each batch, and yields those sums. The variables are up to date once it has ended.
+Steps = Callable[[Iterable[Batch]], Iterator[np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Examples:
     augmentation: str
     validation: Any  # as a callback takes it, or None to keep the last epoch
     task: Task
+    augment: Augment = augment  # applies `augmentation`
 
 
 @dataclasses.dataclass
@@ -76,30 +85,22 @@ def fit(
     `forecast` is told once, when the pace is known, how many epochs are left and the seconds that each takes.
     """
     schedule = recipe.schedule(len(examples.labels))
-
-    def batches(first_epoch: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
-        # Each replica takes one element a step, so a worker cuts its slice of a batch among its replicas.
-        local = devices.replicas // devices.workers
-        dataset = make_batches(
-            examples.read,
-            examples.labels,
-            schedule.batch_size,
-            shuffle=True,
-            augmentation=examples.augmentation,
-            seed=seed,
-            first_epoch=first_epoch,
-            shard=(context.input_pipeline_id, context.num_input_pipelines),
-            replicas=devices.replicas,
-        ).repeat(schedule.epochs - first_epoch)
-        return dataset if local == 1 else dataset.flat_map(lambda *batch: _pieces(batch, local))
-
-    steps = steps_per_epoch(len(examples.labels), schedule.batch_size, devices.replicas)
+    batches = Batches(
+        examples.read,
+        examples.labels,
+        schedule.batch_size,
+        shuffle=True,
+        augmentation=examples.augmentation,
+        seed=seed,
+        augment=examples.augment,
+        shard=(devices.worker, devices.workers),
+        replicas=devices.replicas,
+    )
+    count = len(batches) * schedule.epochs
     keras.utils.set_random_seed(seed)
-    with devices.strategy.scope(), dtype_policy(recipe.precision):
+    with devices.scope(), dtype_policy(recipe.precision):
         model = build()
-        optimizer = keras.optimizers.Adam(
-            keras.optimizers.schedules.CosineDecay(schedule.learning_rate, steps * schedule.epochs)
-        )
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(schedule.learning_rate, count))
         if recipe.precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(model.trainable_variables)
@@ -117,15 +118,16 @@ def fit(
     trace.records = progress.trace
     metrics.set_model(plain)
     trace.set_model(plain)
-    step = _make_step(model, optimizer, examples, recipe.class_weights, devices)
-    # One iterator for all epochs: freeing a distributed one can wait a minute for a tuning thread of its own.
-    stream = iter(devices.strategy.distribute_datasets_from_function(functools.partial(batches, epoch)))
+    make_steps = pkgutil.resolve_name(f"tfp_uq.training.{keras.backend.backend()}_step:make_steps")
+    steps = make_steps(model, optimizer, _objective(model, examples, recipe.class_weights), devices, count)
+    is_light = len(model.input_shape) == 2 and model.input_shape[1] <= _WORTH_A_THREAD
     first_epoch = epoch
     while epoch < schedule.epochs:
         started = time.monotonic()
         trace.on_epoch_begin(epoch)
         _reseed(model, seed, epoch)
-        logs = _run_epoch(step, stream, steps, f"Epoch {epoch + 1}/{schedule.epochs}")
+        stream = batches.of_epoch(epoch) if is_light else prefetched(batches.of_epoch(epoch))
+        logs = _run_epoch(steps(stream), len(batches), f"Epoch {epoch + 1}/{schedule.epochs}")
         if not find_layers(model, BayesianLayer):
             del logs["kl"]
         values = [variable.numpy() for variable in state]
@@ -151,37 +153,28 @@ def fit(
     return plain, progress
 
 
-def _make_step(
-    model: keras.Model, optimizer: Any, examples: Examples, balanced: bool, devices: Devices
-) -> Callable[..., Any]:
+def _objective(model: keras.Model, examples: Examples, balanced: bool) -> Objective:
     task = examples.task
-    weighted = task.link.balanced_loss(examples.labels, len(task.names), keras.ops) if balanced else None
+    weighted = task.link.balanced_loss(examples.labels, len(task.names), ops) if balanced else None
 
-    def on_replica(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            logits = tf.cast(model(images, training=True), tf.float32)
-            kl = tf.add_n([0.0, *(tf.cast(loss, tf.float32) for loss in model.losses)])
-            nll = task.link.loss(labels, logits, keras.ops)
-            loss = tf.reduce_mean(nll if weighted is None else weighted(labels, logits)) + kl
-            scaled = optimizer.scale_loss(loss / devices.replicas)  # gradients are summed over replicas
-        optimizer.apply(tape.gradient(scaled, model.trainable_variables), model.trainable_variables)
-        decided = task.decide(task.link.probabilities(logits, keras.ops), None, keras.ops)
-        right = tf.cast(task.coding.is_exact(decided, labels, keras.ops), tf.float32)
-        means = [1.0, loss, tf.reduce_mean(nll), kl, tf.reduce_mean(right)]
-        return tf.stack(means) * tf.cast(tf.shape(labels)[0], tf.float32)
+    def objective(cases: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = ops.cast(model(cases, training=True), "float32")
+        kl = sum((ops.cast(loss, "float32") for loss in model.losses), ops.zeros(()))
+        nll = task.link.loss(labels, logits, ops)
+        loss = ops.mean(nll if weighted is None else weighted(labels, logits)) + kl
+        decided = task.decide(task.link.probabilities(logits, ops), None, ops)
+        right = ops.cast(task.coding.is_exact(decided, labels, ops), "float32")
+        means = [ops.ones(()), loss, ops.mean(nll), kl, ops.mean(right)]
+        return loss, ops.stack(means) * ops.cast(ops.shape(labels)[0], "float32")
 
-    @tf.function(autograph=False)
-    def step(batches: Iterator[Any]) -> tf.Tensor:
-        return devices.strategy.reduce("sum", devices.strategy.run(on_replica, next(batches)), axis=None)
-
-    return step
+    return objective
 
 
-def _run_epoch(step: Callable[..., Any], batches: Iterator[Any], steps: int, title: str) -> dict[str, float]:
+def _run_epoch(steps: Iterator[np.ndarray], count: int, title: str) -> dict[str, float]:
     totals = np.zeros(5)
-    with bar(title, steps, "batch") as progress:
-        for _ in range(steps):
-            totals += step(batches).numpy()
+    with bar(title, count, "batch") as progress:
+        for sums in steps:
+            totals += sums
             if not np.isfinite(totals).all():
                 raise Diverged
             progress.update()
@@ -212,10 +205,6 @@ def _reseed(model: keras.Model, seed: int, epoch: int) -> None:
         generators, np.random.default_rng([seed, epoch]).integers(2**30, size=len(generators)), strict=True
     ):
         generator.state.assign(np.array([start, 0], generator.state.dtype))
-
-
-def _pieces(batch: tuple[tf.Tensor, ...], count: int) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(part, (count, -1, *part.shape[1:])) for part in batch))
 
 
 @contextlib.contextmanager

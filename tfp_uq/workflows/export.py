@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tfp_uq.errors import InputError
 from tfp_uq.exports.destination import ONNX_FILE, check_export_request
 from tfp_uq.inputs.image.preprocessing import Preprocessing
-from tfp_uq.io.startup import before_keras
+from tfp_uq.io.startup import require_tensorflow
 from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
 from tfp_uq.workflows.study import Study
@@ -58,7 +58,7 @@ def export(
     if study is not None and (policy, preprocessing, draws, seed) != (None,) * 4:
         raise InputError("A study is exported as it is stored. Change its policy with `set_policy`.")
 
-    before_keras()
+    require_tensorflow("Exporting")
     from tfp_uq.exports.answering import Served
     from tfp_uq.exports.writing import model_card, served_model, write_saved_model
     from tfp_uq.inference.sampler import DEFAULT_DRAWS
