@@ -91,6 +91,7 @@ class Cases:
             shuffle=not self._held_out if shuffle is None else shuffle,
             augmentation=check_augmentation(augment or self.augment),
             seed=seed,
+            augment=self.preprocessing.augmented,
         )
 
     def split(self, seed: int = 0, shares: Sequence[float] = SHARES) -> Split:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from tfp_uq.errors import InputError
+from tfp_uq.inference.compiling import compiled, filled, for_each, has_gpu, swapped
 from tfp_uq.inference.graph import Graph
 from tfp_uq.layers.ensemble import MemberChoice
 from tfp_uq.layers.logits import two_or_more_classes
@@ -25,7 +27,6 @@ KEPT_BYTES = 512 << 20
 _MOST_DRAWS = 10_000
 _PIXELS_IN_CACHE = 16 * 50 * 50  # a CPU is fastest while one layer's activations stay in its cache
 _DRAWS_AT_ONCE = 8  # whole draws keep cores busier than the threads of one small convolution do
-_ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,9 +46,9 @@ class Branch:
             for position, source in self.sources.items()
         ]
 
-    def scope(self, drawn: Sequence[Tensor]) -> keras.StatelessScope:
+    def scope(self, drawn: Sequence[Tensor]) -> contextlib.AbstractContextManager[None]:
         """Within it, the model computes with a draw in place of its posterior means."""
-        return keras.StatelessScope([(s.centre, value) for s, value in zip(self.sources.values(), drawn, strict=True)])
+        return swapped((s.centre, value) for s, value in zip(self.sources.values(), drawn, strict=True))
 
 
 class Sampler:
@@ -57,7 +58,7 @@ class Sampler:
         if not (isinstance(draws, int | np.integer) and 1 <= draws <= _MOST_DRAWS):
             raise InputError(f"`draws` must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws}.")
         self.graph = Graph(model)
-        self._unrolled = unrolled or not _ON_TENSORFLOW
+        self._unrolled, self._model_weights = unrolled, model.weights
         self.sources = find_layers(model, RandomSource)
         self.seed = int(seed) % 2**31
         self.branches = [self._branch(steps) for steps in self.graph.branches]
@@ -111,7 +112,7 @@ class Sampler:
         if branch.sources and self._unrolled:
             return ops.stack([one_draw(index) for index in range(self.draws_each)])
         if branch.sources:
-            return _map_draws(one_draw, self.draws_each)
+            return for_each(one_draw, self.draws_each, _DRAWS_AT_ONCE)
         return ops.stack([ops.cast(run(branch.tail, shared)[self.graph.output], "float32")] * self.draws_each)
 
     def _features(self, shared: Values) -> Tensor:
@@ -137,7 +138,7 @@ class Sampler:
             pairs = zip(self._weights, snapshot, strict=True)
             return ops.any(ops.stack([ops.any(ops.not_equal(weight, old)) for weight, old in pairs]))
 
-        return _compile(differs, [weight.shape for weight in self._weights])
+        return compiled(differs, [weight.shape for weight in self._weights], self._weights)
 
     def __call__(self, images: np.ndarray, with_features: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`forward` over any number of images. Call `refresh` first."""
@@ -146,22 +147,22 @@ class Sampler:
             self._compiled[kind] = self._compile_forward(images.shape[1:], with_features)
         # Draws that are made again for each chunk cost more than a cold cache does.
         size = len(images) if self.bytes and not kept else self._chunk_size(images.shape[1:])
-        chunks = (ops.convert_to_tensor(images[at : at + size], "float32") for at in range(0, len(images), size))
-        results = [self._compiled[kind](chunk, *kept) for chunk in chunks]
+        chunks = (filled(images[at : at + size], size) for at in range(0, len(images), size))
+        results = [self._compiled[kind](ops.convert_to_tensor(chunk, "float32"), *kept) for chunk in chunks]
         logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
-        return np.concatenate(logits, axis=1), np.concatenate(features)
+        return np.concatenate(logits, axis=1)[:, : len(images)], np.concatenate(features)[: len(images)]
 
     def _chunk_size(self, shape: tuple[int, ...]) -> int:
         # A trunk runs once, one layer at a time, and gains more from large batches than from the cache.
         draws_maps = self.graph.draws_maps
-        room = _PIXELS_IN_CACHE * (64 if _has_gpu() else 1 if draws_maps else 4)
+        room = _PIXELS_IN_CACHE * (64 if has_gpu() else 1 if draws_maps else 4)
         return max(room // (math.prod(shape[:-1]) if len(shape) == 3 else 100), 4 if draws_maps else 8)
 
     def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
         def forward(images: Tensor, *kept: Tensor) -> tuple[Tensor, Tensor]:
             return self.forward(images, kept or None, with_features)
 
-        return _compile(forward, [(None, *shape), *(values.shape for values in self._kept)])
+        return compiled(forward, [(None, *shape), *(values.shape for values in self._kept)], self._model_weights)
 
 
 def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
@@ -174,26 +175,3 @@ def sampler_for(model: keras.Model, draws: int, seed: int) -> Sampler:
         object.__setattr__(model, "_tfp_uq_sampler", lambda: (settings, sampler))
     sampler.refresh()
     return sampler
-
-
-def _map_draws(one_draw: Callable[[Tensor], Tensor], draws: int) -> Tensor:
-    import tensorflow as tf
-
-    return tf.map_fn(one_draw, tf.range(draws), fn_output_signature=tf.float32, parallel_iterations=_DRAWS_AT_ONCE)
-
-
-def _compile(function: Callable[..., Any], shapes: list[Any]) -> Callable[..., Any]:
-    """A function of float32 tensors, traced once for these shapes."""
-    if not _ON_TENSORFLOW:
-        return function
-    import tensorflow as tf
-
-    return tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec, shapes))
-
-
-def _has_gpu() -> bool:
-    if not _ON_TENSORFLOW:
-        return any("gpu" in device for device in keras.distribution.list_devices())
-    import tensorflow as tf
-
-    return bool(tf.config.list_logical_devices("GPU"))

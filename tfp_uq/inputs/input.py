@@ -121,6 +121,10 @@ class Input(abc.ABC):
         within = tuple(range(1, len(batch.shape)))
         return xp.stack([xp.mean(batch, axis=within), xp.log(xp.std(batch, axis=within) + 1e-6)], axis=-1)
 
+    def augmented(self, batch: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
+        """A training batch under the random changes that `name` stands for."""
+        return batch
+
     def changes(self, batch: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """What a report tries: the batch after each change that leaves its labels true, and inputs with no content."""
         return {"None": batch}, {"All zero": np.zeros_like(batch[:1])}

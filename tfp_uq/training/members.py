@@ -82,7 +82,8 @@ def prepare(
     """The first arguments of `fit`. Over frozen features, only the head is trained."""
     classes, task = len(train.class_names), train.task
     if frozen is None:
-        examples = Examples(train.images, train.labels, train.augment, validation if len(validation) else None, task)
+        chooses = validation if len(validation) else None
+        examples = Examples(train.images, train.labels, train.augment, chooses, task, train.preprocessing.augmented)
         return lambda: build(recipe, train.input_shape, classes, len(train), task.link), recipe, examples
     features = frozen.of(train)
     held_out = (frozen.of(validation), validation.labels) if len(validation) else None

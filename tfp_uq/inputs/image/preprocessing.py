@@ -15,7 +15,7 @@ import numpy as np
 from tfp_uq.errors import InputError, InputWarning, Unreadable
 from tfp_uq.formulas import Array
 from tfp_uq.inputs.image import copies
-from tfp_uq.inputs.image.augmentation import changes
+from tfp_uq.inputs.image.augmentation import augment, changes
 from tfp_uq.inputs.image.decoding import SUFFIXES, decode, looks_like_image
 from tfp_uq.inputs.image.gate import (
     SourceSizes,
@@ -187,6 +187,9 @@ class Preprocessing(Input):
 
     def statistics(self, batch: Array, xp: Any = np) -> Array:
         return pixel_statistics(batch, xp)
+
+    def augmented(self, batch: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
+        return augment(batch, name, rng)
 
     def changes(self, batch: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         return changes(batch)
