@@ -260,7 +260,7 @@ def test_chosen_rows_and_what_the_study_has_seen_only_train(plain):
         divided = split_local(plain, dataclasses.replace(local, table=table), 5, seed)
         only_train = (divided.fold_of < 0) & (divided.cases.table.part == "train")
         assert np.flatnonzero(only_train).tolist() == [*range(4), *range(8, 16), *range(40, 44)]
-    assert "seen 8 of these images" in divided.cautions[0] and divided.judging == 36
+    assert "seen 8 of these cases" in divided.cautions[0] and divided.judging == 36
     with pytest.raises(InputError, match="not choosen"):
         split_local(plain, dataclasses.replace(local, table=table.replace(" Chosen", "choosen")), 5, 0)
 
@@ -349,5 +349,5 @@ def test_a_first_release_study_adapts_to_few_cases_of_one_class_and_says_what_is
     assert status == 0, printed
     assert f"No local case is of class {old.class_names[0]}" in printed and "Before adapting: On 6 held-out" in printed
     assert re.search(r"lowest target that can be certified is \d", printed)
-    assert re.search(r"about \d+ more images|cannot tell how many more images", printed)
+    assert re.search(r"about \d+ more cases|cannot tell how many more cases", printed)
     assert set(read_csv(tmp_path / "new" / "split.csv").part) == {"train", "validation", "calibration", "test"}

@@ -81,7 +81,7 @@ def test_overlap_and_other_mistakes_are_refused_with_nothing_written(mine, unsee
     unsafe = keras.Sequential([keras.Input((16, 16, 3)), keras.layers.Lambda(lambda x: x[:, 0, 0, :2])])
     unsafe.save(tmp_path / "unsafe.keras")
     for arguments, cause in [
-        ([mine, unseen, "--trained-on", copied], "overlaps with what the model was trained on, in 1 images"),
+        ([mine, unseen, "--trained-on", copied], "overlaps with what the model was trained on, in 1 cases"),
         ([mine, unseen, "--trained-on", same_patient], "in 1 patients"),
         ([mine, unseen, "--classes", "normal,lesoin"], "Did you mean"),
         ([mine, unseen, "--classes", "normal,lesion,other"], "tells 2 classes apart"),

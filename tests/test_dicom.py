@@ -229,7 +229,7 @@ def test_a_patients_files_stay_together_and_the_id_reaches_nothing(scans):
     assert pd.factorize(cases.patients)[0].tolist() == [at // 3 for at in range(24)]
     assert sum(len({int(file[:2]) // 3 for file in part.table.file}) for part in cases.split()) == 8
     told = cases.table.to_csv() + repr(cases.audit)
-    assert "24 images into 8 patients" in told and "by image" not in told
+    assert "24 cases into 8 patients" in told and "by image" not in told
     assert "MRN" not in told and decode(folder / "00.dcm").patient[:8] not in told
 
 
@@ -247,5 +247,5 @@ def test_one_id_for_all_files_is_ignored(scans):
 def test_sets_that_were_loaded_apart_overlap_only_where_their_patients_do(scans):
     first, other, shared = (uq.data.load(*scans(ids, ids)) for ids in ("AABB", "CCDD", "EEEB"))
     check_no_overlap(first, other)
-    with pytest.raises(uq.InputError, match=r"1 images by PatientID \(03\.dcm\)"):
+    with pytest.raises(uq.InputError, match=r"1 cases by PatientID \(03\.dcm\)"):
         check_no_overlap(first, shared)

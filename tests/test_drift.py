@@ -122,7 +122,7 @@ def test_a_patient_who_returns_counts_once():
     rng = np.random.default_rng(6)
     reference, new = clinic(rng, 200), clinic(rng, 400, shift=4).with_columns(patient=["a"] * 400)
     found = outcome(reference, new, DAY + np.arange(400))
-    assert not found.drift and found.patients == 1 and "left out 399 later images" in found.warnings[0]
+    assert not found.drift and found.patients == 1 and "left out 399 later cases" in found.warnings[0]
 
 
 def test_a_change_of_mix_is_told_from_a_change_of_images():
@@ -136,7 +136,7 @@ def test_too_few_patients_are_not_called_free_of_drift():
     rng = np.random.default_rng(8)
     few, enough = (outcome(clinic(rng, 50), clinic(rng, count)) for count in (1, 30))
     assert not few.could_alarm and str(few).startswith("Too few patients")
-    assert enough.could_alarm and str(enough).startswith("No drift was found in 30 images of 30 patients")
+    assert enough.could_alarm and str(enough).startswith("No drift was found in 30 cases of 30 patients")
 
 
 def test_a_model_that_is_always_sure_raises_no_alarm():

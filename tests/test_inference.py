@@ -131,7 +131,7 @@ def test_cases_arrays_and_datasets_give_one_answer():
 
 def test_what_cannot_be_predicted_is_refused():
     model = everything_random()
-    for images, cause in ((IMAGES[0], r"image\[None\]"), (IMAGES[:0], "no images"), (np.ones((2, 5)), "shaped")):
+    for images, cause in ((IMAGES[0], r"case\[None\]"), (IMAGES[:0], "no cases"), (np.ones((2, 5)), "shaped")):
         with pytest.raises(uq.InputError, match=cause):
             uq.predict(model, images)
 

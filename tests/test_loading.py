@@ -177,7 +177,7 @@ def test_what_does_not_pair_off_is_reported(tmp_path):
     reasons = {entry["file"]: entry["reason"] for entry in audit.skipped}
     assert audit.classes == {"cyst": 3} and "case or spacing" in " ".join(audit.warnings)
     assert all(
-        cause in reasons[file] for file, cause in {"z": "no image", "d.png": "no row", "c.png": "empty label"}.items()
+        cause in reasons[file] for file, cause in {"z": "no file", "d.png": "no row", "c.png": "empty label"}.items()
     )
 
 
@@ -185,7 +185,7 @@ def test_what_does_not_pair_off_is_reported(tmp_path):
     ("sheet", "cause"),
     [
         ("file,reader1,reader2\na,x,y\nb,y,y\n", "reader1, reader2.*--label-column"),
-        ("file,label\nq,x\nr,y\n", "names these images"),
+        ("file,label\nq,x\nr,y\n", "names these files"),
         ("a,x\nb,y\n", "no header"),
         ("file,label\na,x,1\nb,y\n", "line 2"),
         ("", "no rows"),

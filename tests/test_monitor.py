@@ -97,7 +97,7 @@ def test_a_log_as_people_save_it(shipped, log):
     found = monitor(shipped, log, date_column="seen")
     assert (found.images, found.alarm_on) == (clean.images, clean.alarm_on)
     assert np.log(found.p_value) == pytest.approx(np.log(clean.p_value))
-    assert "repeating an earlier image" in found.warnings[0]
+    assert "repeating an earlier case" in found.warnings[0]
 
 
 def test_rows_that_cannot_be_used_are_left_out_and_told(shipped, log):
@@ -107,7 +107,7 @@ def test_rows_that_cannot_be_used_are_left_out_and_told(shipped, log):
     table.to_csv(log, index=False)
     found = monitor(shipped, log, date_column="seen")
     assert found.images == len(table) - 2
-    assert found.warnings[:2] == ("Left out for having no probabilities: line 2.", "Left out 1 image with no date.")
+    assert found.warnings[:2] == ("Left out for having no probabilities: line 2.", "Left out 1 case with no date.")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_rows_that_cannot_be_used_are_left_out_and_told(shipped, log):
         (lambda table: table.assign(seen="03/04/2025"), {"date_column": "seen"}, "--date-order day-first"),
         (lambda table: table, {"date_column": "sen"}, "Did you mean 'seen'"),
         (lambda table: table, {"rate": 5}, "between 0 and 1"),
-        (lambda table: table, {"patient_pattern": "(.)"}, "describe image files"),
+        (lambda table: table, {"patient_pattern": "(.)"}, "describe files"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(shipped, log, tmp_path, change, options, message):
@@ -152,7 +152,7 @@ def test_files_with_a_sheet_cases_and_arrays(cli, tmp_path):
     (sheet := tmp_path / "sheet.csv").write_text("\n".join(["file,patient,taken,label", *rows]))
     arguments = ("--labels", sheet, "--date-column", "taken", "--out", tmp_path / "page")
     status, printed = cli("monitor", FIXTURE_STUDY, tmp_path / "new", *arguments)
-    assert status == 0 and "Drift was found in 40 images of 20 patients" in printed and "Left out 1 image: " in printed
+    assert status == 0 and "Drift was found in 40 cases of 20 patients" in printed and "Left out 1 case: " in printed
     assert (tmp_path / "page" / "figures" / "images.png").exists()
 
     of_cases = monitor(study, study.load_data(tmp_path / "new", sheet), date_column="taken")

@@ -168,7 +168,7 @@ def test_a_folder_in_one_column_and_a_file_in_another_name_one_image():
     ("header", "row", "cause"),
     [
         ("case,slide,label", "{n},{back},a", "case, slide.*--file-column"),
-        ("patient,image,label", "{n},other{n},a", "names these images"),
+        ("patient,image,label", "{n},other{n},a", "names these files"),
         ("data/0/,1", "data/{n}/,0", "no header"),
     ],
 )

@@ -51,7 +51,7 @@ def test_the_tables_of_a_study_of_units_are_read_as_its_own_cases_are(study, cli
     np.testing.assert_allclose(new.probabilities, known.probabilities, atol=1e-5)
     assert load(folder, "i.csv").labels.tolist() == load(folder, sheet).labels.tolist()
     assert len(read_predictions("u.csv", Columns(), Goals()).predictions) == 12
-    with pytest.raises(uq.InputError, match="names these images"):
+    with pytest.raises(uq.InputError, match="names these files"):
         load(folder, "u.csv")
     with pytest.raises(uq.InputError, match="--images-out"):
         study.monitor("u.csv")
@@ -78,10 +78,10 @@ def test_rows_that_select_chose_judge_nothing(study, cli):
 
 
 def test_no_rule_depends_on_the_true_label(study, cli):
-    assert "not known when a new image" in cli("policy", study.path, "--within", "Label", "--max-error", 0.6)[1]
+    assert "not known when a new case" in cli("policy", study.path, "--within", "Label", "--max-error", 0.6)[1]
     folder, sheet = lesions(Path("new"), 4)
     for goal in ({"within": "code"}, {"per": "label"}):
-        with pytest.raises(uq.InputError, match="not known when a new image"):
+        with pytest.raises(uq.InputError, match="not known when a new case"):
             uq.train(folder, "out", labels=sheet.assign(code=sheet.label.str[0]), **goal)
 
 

@@ -49,7 +49,7 @@ def test_a_batch_that_has_drifted_is_referred_on_every_road(study, tmp_path, cli
     assert set(tinted.refer_reason) == {"drift", "unfamiliar"} and set(tinted.prediction_set) == {"normal|tumour"}
     cases = study.load_data(tmp_path / "tinted", tmp_path / "tinted.csv")
     assert study.decide(cases).refer_reason.tolist() == tinted.refer_reason.tolist()
-    assert study.report(tmp_path / "report", cases).summary[-1].startswith("Nothing is promised about these images")
+    assert study.report(tmp_path / "report", cases).summary[-1].startswith("Nothing is promised about these cases")
 
 
 def test_a_study_and_its_page_hold_no_more_than_they_need(study, tmp_path, cli):

@@ -110,6 +110,6 @@ def test_bad_requests_are_refused_and_unreadable_files_left_out(study, tmp_path)
         sheet = select(study, images, 50)
     assert list(sheet.selected_as) == ["random"] * 5  # where all are labelled, all can certify
     said = " ".join(str(warning.message) for warning in warned)
-    assert "1 of the images cannot be used" in said and "5 rows, not 50" in said
+    assert "1 of the cases cannot be used" in said and "5 rows, not 50" in said
     with pytest.warns(InputWarning, match="No patients are known"):
         assert len(select(study, site(4, 3).images(), 4)) == 4

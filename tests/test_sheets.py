@@ -147,7 +147,7 @@ def test_a_sheet_of_another_part_is_refused_and_a_moved_one_is_warned_of(images)
 
 def test_a_join_that_loses_much_is_warned_of(images):
     root = images(f"{number:02}.png" for number in range(1, 13))
-    assert "9 of 12 images have no row" in warned(load(root, sheet("id,label", rows_like("{n},{label}"))))
+    assert "9 of 12 cases have no row" in warned(load(root, sheet("id,label", rows_like("{n},{label}"))))
 
 
 def test_a_unit_that_the_sheet_names_stays_on_one_side(images):
@@ -165,7 +165,7 @@ def test_a_unit_that_the_sheet_names_stays_on_one_side(images):
 def test_a_sheet_of_patients_among_class_folders_is_not_passed_over(images):
     root = images(f"{'ab'[n // 10]}/{n}.png" for n in range(20))
     Path(root, "meta.csv").write_text("file,patient_id\n" + "".join(f"{n}.png,P{n // 2}\n" for n in range(20)))
-    with pytest.raises(uq.InputError, match=r"groups these images by 'patient_id'.*--labels"):
+    with pytest.raises(uq.InputError, match=r"groups these cases by 'patient_id'.*--labels"):
         load(root)
     assert len(load(root, layout="class")) == 20
 

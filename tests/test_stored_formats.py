@@ -41,5 +41,5 @@ def test_it_answers_as_it_did_and_can_be_certified_again(kind, tmp_path, cli, mo
 
 def test_a_kept_rule_says_what_it_leaves_unbounded():
     said = {kind: caveat(uq.Study.load(STORED / kind).policy) for kind in ("plain", "per")}
-    assert "how many cases of 'tumour' are cleared" in said["per"] and "unfamiliar image in its unit" in said["per"]
-    assert "cleared" not in said["plain"] and "rare patients with very many images" in said["plain"]
+    assert "how many cases of 'tumour' are cleared" in said["per"] and "unfamiliar case in its unit" in said["per"]
+    assert "cleared" not in said["plain"] and "rare patients with very many cases" in said["plain"]

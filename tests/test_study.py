@@ -123,7 +123,7 @@ def test_an_outside_set_is_judged_by_the_stored_policy_without_what_it_has_seen(
     shutil.copytree(patients_folder / trained_on, outside / trained_on)
     status, printed = cli("report", study, "--data", outside, "--anonymous", "--out", tmp_path / "out")
     found = json.loads((tmp_path / "out" / "metrics.json").read_bytes())
-    assert status == 0 and "8 of its images, or their patients" in printed
+    assert status == 0 and "8 of its cases, or their patients" in printed
     assert found["cases"] == 32 and found["policy"] == uq.Study.load(study).policy.to_dict()
     assert not list((tmp_path / "out" / "figures").glob("gallery*"))
     assert not any(b"p5-" in path.read_bytes() for path in (tmp_path / "out").glob("*.*") if path.suffix != ".html")

@@ -86,7 +86,7 @@ def test_units_that_are_empty_or_span_patients_or_parts_are_refused(tmp_path):
 
     with pytest.raises(uq.InputError, match="belong to several: L, R"):
         with_units(having(eye=["L", "R"] * 20), "eye")
-    with pytest.raises(uq.InputError, match="empty for 1 images"):
+    with pytest.raises(uq.InputError, match="empty for 1 cases"):
         with_units(having(lesion=["", *map(str, range(39))]), "lesion")
     with pytest.raises(uq.InputError, match="Did you mean 'lesion'"):
         with_units(having(lesion="a"), "leson")

@@ -64,7 +64,7 @@ class Diverged(InputError):
     def __init__(self) -> None:
         super().__init__(
             "Training stopped: the loss is no longer finite. Lower the learning rate, and check that the "
-            "images hold no NaN and that the labels are class indices."
+            "cases hold no NaN and that the labels are class indices."
         )
 
 

@@ -47,7 +47,7 @@ class Predictions:
                 f"`logits` must be [draw, case, class], with two classes or more. Received: {logits.shape}"
             )
         if not np.isfinite(logits).all():
-            raise InputError("The logits hold NaN or infinity: the model diverged, or an image is not finite.")
+            raise InputError("The logits hold NaN or infinity: the model diverged, or a case is not finite.")
         classes = logits.shape[2]
         task = self.task or task_for(self.class_names)
         given_names = task.names if self.class_names is None or not len(self.class_names) else self.class_names

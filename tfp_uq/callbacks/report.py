@@ -141,6 +141,7 @@ class UncertaintyReport(StopsOnDivergence):
             background = dataclasses.replace(
                 background,
                 facts=account.facts | general_facts(cases, len(predictions.logits), self.seed),
+                noun=cases.preprocessing.noun,
                 flow={"reported": counts_of(cases)},
                 audit=dataclasses.asdict(cases.audit),
                 warnings=cases.audit.warnings,

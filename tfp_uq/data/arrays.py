@@ -38,7 +38,8 @@ def kind_of(cases: np.ndarray) -> type[Input]:
         if cases.dtype.kind in "biuf" and cases.size and kind.is_array(cases):
             return kind
     raise InputError(
-        "Images must be numbers shaped [case, height, width] or [case, height, width, channels]. "
+        "Images must be numbers shaped [case, height, width] or [case, height, width, channels], and vectors floats "
+        "shaped [case, length]. "
         f"Received: {cases.dtype} {cases.shape}" + _LIKE_FEATURES * (cases.ndim == 3 and cases.dtype.kind == "f")
     )
 
@@ -53,11 +54,11 @@ def catalogue_arrays(images: np.ndarray, labels: Any, patients: Any = None, pref
         if values.ndim == 2 and values.shape[1] > 1:
             values = np.where(pd.isna(values), -1, values)
             if not np.isin(values, (0, 1, -1)).all() or not (name == "label" or is_one_hot(values)):
-                raise InputError(f"Each image needs one {name}, but they are shaped {values.shape} and not one-hot.")
+                raise InputError(f"Each case needs one {name}, but they are shaped {values.shape} and not one-hot.")
             matrix = values.astype(int) if name == "label" else matrix
             values = values.argmax(axis=1) if is_one_hot(values) else np.full(len(values), "")
         if values.size != len(images):
-            raise InputError(f"There are {len(images):,} images but {values.size:,} {name}s.")
+            raise InputError(f"There are {len(images):,} cases but {values.size:,} {name}s.")
         table[name] = [as_text(value) for value in values.ravel().tolist()]
     return Catalogue(table, matrix=matrix)
 
@@ -71,7 +72,7 @@ def read_feed(feed: Feed, labels: Any = None, patients: Any = None) -> tuple[np.
     if labels is not None or patients is not None:
         raise InputError(
             "A dataset or generator may shuffle, so `labels` and `patients` cannot be matched to it. "
-            "Give arrays, or the folder of images."
+            "Give arrays, or the folder."
         )
     batches, held = [], 0
     for batch in map(as_images, feed):
@@ -82,15 +83,15 @@ def read_feed(feed: Feed, labels: Any = None, patients: Any = None) -> tuple[np.
         held += batches[-1].nbytes
         if held > _MOST_FED_BYTES and not feed.has_length:
             raise InputError(
-                f"The batches have not ended after {_MOST_FED_BYTES >> 30} GB. Give one pass over the images, "
+                f"The batches have not ended after {_MOST_FED_BYTES >> 30} GB. Give one pass over the cases, "
                 "or their folder."
             )
     if not batches:
-        raise InputError("The dataset gave no images. A generator can be read only once.")
+        raise InputError("The dataset gave no cases. A generator can be read only once.")
     if len(shapes := {batch.shape[1:] for batch in batches}) > 1:
-        raise InputError(f"The dataset's images differ in shape ({listing(sorted(shapes))}). Resize them to one.")
+        raise InputError(f"The dataset's cases differ in shape ({listing(sorted(shapes))}). Resize them to one.")
     if feed.labels is None:
-        raise InputError("The dataset has no labels: it must give (images, labels).")
+        raise InputError("The dataset has no labels: it must give (inputs, labels).")
     images = np.concatenate(batches)
     catalogue = catalogue_arrays(images, np.array(feed.class_names)[feed.labels] if feed.class_names else feed.labels)
     if not feed.class_names and feed.labels.max() >= 10:
@@ -116,7 +117,7 @@ def read_npz(path: Path, known: Sequence[str] | None = None) -> tuple[np.ndarray
         )
     images = [as_images(arrays[name]) for name, _, _ in pairs]
     if len({(part.shape[1:], part.dtype) for part in images}) > 1:
-        raise InputError(f"{path}: its parts differ in image shape or type.")
+        raise InputError(f"{path}: its parts differ in shape or type.")
     tables, matrices = [], []
     for pixels, (name, labels, part) in zip(images, pairs, strict=True):
         patients = None if part else arrays.get("patients")

@@ -1,4 +1,4 @@
-"""Opening every image once, to find what would spoil a study."""
+"""Opening every case once, to find what would spoil a study."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ from tfp_uq.io.names import PARTS
 from tfp_uq.io.progress import bar
 
 OF_THE_SPLIT = "split"  # the kind of notice that does not concern a set which is reported whole
-BY_IMAGE = Notice(
-    "No patients are known, so the split is by image. If a patient has several images, results will look "
-    "better than they are: give --patient-column, --patient-pattern or --layout.",
-    OF_THE_SPLIT,
-)
 _MOST_SKIPPED = 20
+
+
+def no_patients(noun: str) -> Notice:
+    return Notice(
+        f"No patients are known, so the split is by {noun}. If a patient has several {noun}s, results will look "
+        "better than they are: give --patient-column, --patient-pattern or --layout.",
+        OF_THE_SPLIT,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,14 +57,16 @@ class Audit:
     near_copies: list[list[str]] = dataclasses.field(default_factory=list)
     unlabelled: int = 0
     sample_fault: str = ""
+    noun: str = "image"  # what `images` counts
 
     def __str__(self) -> str:
         def counts(counted: dict[str, int], limit: int = 6) -> str:
             return listing((f"{name} ({count:,})" for name, count in counted.items()), limit)
 
-        lines = [f"Images:   {self.images:,}", f"Classes:  {counts(self.classes, 30)}"]
+        title = f"{self.noun.capitalize()}s:"
+        lines = [f"{title:<9} {self.images:,}", f"Classes:  {counts(self.classes, 30)}"]
         if self.patients:
-            spread = "{fewest:g} to {most:g} images each, median {median:g}".format(**self.images_per_patient)
+            spread = "{fewest:g} to {most:g} {0}s each, median {median:g}".format(self.noun, **self.images_per_patient)
             lines.append(f"Patients: {self.patients:,}, with {spread}; by class {counts(self.patients_by_class, 30)}")
         if self.parts:
             lines.append(f"Split:    as given: {counts(self.parts)}")
@@ -88,7 +93,7 @@ def inspect(source: Source, rule: Input) -> list[Inspection | Unreadable]:
             return error.with_traceback(None)
 
     inspections = []
-    with bar("Checking images", len(source.files)) as progress:
+    with bar(f"Checking {rule.noun}s", len(source.files), rule.noun) as progress:
         for inspection in source.map(one, range(len(source.files))):
             inspections.append(inspection)
             progress.update()
@@ -96,10 +101,10 @@ def inspect(source: Source, rule: Input) -> list[Inspection | Unreadable]:
 
 
 def summarise(
-    catalogue: Catalogue, inspections: list[Inspection], class_names: tuple[str, ...], present: np.ndarray
+    catalogue: Catalogue, rule: Input, inspections: list[Inspection], class_names: tuple[str, ...], present: np.ndarray
 ) -> Audit:
     """`present` is `[image, class]`."""
-    table, warnings = catalogue.table, list(dict.fromkeys(catalogue.warnings))
+    table, noun, warnings = catalogue.table, rule.noun, list(dict.fromkeys(catalogue.warnings))
     has = pd.DataFrame(present, table.index, list(class_names))
     classes = {name: int(has[name].sum()) for name in class_names}
     warnings += label_warnings(classes)
@@ -108,9 +113,9 @@ def summarise(
     named = table[table.patient != ""] if "patient" in table else table.iloc[:0].assign(patient="")
     per_patient = named.patient.value_counts()
     if named.empty:
-        warnings.append(BY_IMAGE)
+        warnings.append(no_patients(noun))
     elif len(named) < len(table):
-        warnings.append(f"{len(table) - len(named):,} images have no patient; each counts as a patient of its own.")
+        warnings.append(f"{len(table) - len(named):,} {noun}s have no patient; each counts as a patient of its own.")
 
     copies = [
         {"files": list(group.file), "labels": list(group.label), "conflicting": group.label.nunique() > 1}
@@ -126,7 +131,7 @@ def summarise(
     if "part" in table and (moved := int((without_leaks(table) != table.part).sum())):
         text = (
             f"The given split leaks: some patients or copies lie in more than one part. So that none does, {moved:,} "
-            "images join their patient or copy in the earliest of train, validation, calibration and test."
+            f"{noun}s join their patient or copy in the earliest of train, validation, calibration and test."
         )
         warnings.append(Notice(text, OF_THE_SPLIT))
     near = table[table.copy_group != ""].groupby("copy_group", sort=False) if "copy_group" in table else ()
@@ -152,6 +157,7 @@ def summarise(
         near_copies=[list(group.file) for _, group in near],
         unlabelled=catalogue.unlabelled,
         sample_fault=catalogue.sample_fault,
+        noun=noun,
     )
 
 

@@ -106,7 +106,7 @@ class Cases:
     def __repr__(self) -> str:
         counts = counts_of(self)
         patients = f" of {counts['patients']:,} patients" if counts["patients"] else ""
-        return f"Cases({len(self):,} images{patients}, classes {counts['classes']})"
+        return f"Cases({len(self):,} {self.preprocessing.noun}s{patients}, classes {counts['classes']})"
 
 
 class Split(NamedTuple):

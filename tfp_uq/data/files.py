@@ -55,7 +55,7 @@ def find_files(
     has_options, array = any(option is not None for option in (sheet, patient_pattern, layout)), None
     if len(paths) == 1 and Path(paths[0]).suffix.lower() == ".npz" and Path(paths[0]).is_file():
         if has_options:
-            raise InputError("A sheet, a layout and a pattern describe image files, and an .npz file has none.")
+            raise InputError("A sheet, a layout and a pattern describe files, and an .npz file has none.")
         array, catalogue = read_npz(Path(paths[0]), task.names)
         if catalogue.matrix is not None and not reader.reads_folders:
             catalogue.table["label"] = reader.of_matrix(catalogue.matrix)
@@ -96,7 +96,7 @@ def _catalogue(
         catalogues = [catalogues[0] if len(catalogues) == 1 else _merged(catalogues)]
         sheet.join(catalogues[0], reader, needs_labels=False)
         if catalogues[0].table.empty:
-            raise InputError("No image has one row in the sheet, or rows that agree.")
+            raise InputError("No case has one row in the sheet, or rows that agree.")
     for catalogue in catalogues:
         read_names(catalogue, pattern)
     return _merged(catalogues)

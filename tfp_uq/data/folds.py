@@ -50,9 +50,9 @@ def cross_validation_splits(cases: Cases, count: int, seed: int) -> list[Split]:
     groups = linked_groups(cases.table)
     if not 2 <= count <= groups.max() - 2:
         raise InputError(
-            f"--folds must be at least 2, and leave three of the {groups.max() + 1} patients or images over."
+            f"--folds must be at least 2, and leave three of the {groups.max() + 1} patients or cases over."
         )
     fold_of = _folds_of(cases, count, seed)
     if any(len(set(groups[fold_of != fold])) < 2 or fold not in fold_of for fold in range(count)):
-        raise InputError(f"There are too few patients or images ({groups.max() + 1}) for {count} folds.")
+        raise InputError(f"There are too few patients or cases ({groups.max() + 1}) for {count} folds.")
     return [split_as(cases, np.where(fold_of == fold, "test", "train").astype(object)) for fold in range(count)]

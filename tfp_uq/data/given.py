@@ -83,7 +83,7 @@ class _Fed(Given):
 
     def held(self) -> Given:
         if not (batches := list(self.chunks())):
-            raise InputError("The dataset gave no images. A generator can be read only once.")
+            raise InputError("The dataset gave no cases. A generator can be read only once.")
         return Given(np.concatenate(batches), self.task, self.columns)
 
 
@@ -152,13 +152,13 @@ def as_listed(given: Any, task: Task, rule: Input, **sheet: Any) -> Listed:
             log.info("Skipped: " + listing(f"{entry['file']} {entry['reason']}" for entry in catalogue.skipped) + ".")
         return listed
     if sheet:
-        raise InputError(f"{listing(sheet)} can only describe image files, and none were given.")
+        raise InputError(f"{listing(sheet)} can only describe files, and none were given.")
     if isinstance(given, Cases):
         files = [(source_of(given).root / name).as_posix() for name in given.table.file]
         return Listed(source_of(given), given.table.assign(file=files), task, rule)
     if isinstance(given, Listed):
         return given
-    names = list(map(str, range(len(array := _batch(as_images(given), rule.shape)))))
+    names = list(map(str, range(len(array := _batch(np.asarray(given), rule)))))
     return Listed(Source(names, array=array), pd.DataFrame({"file": names}), task, rule)
 
 
@@ -184,7 +184,7 @@ def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, ch
     is_labelled = isinstance(given, tuple | list) and len(given) in (2, 3) and _are_labels_of(*given[:2])
     array, *columns = given if is_labelled else [given]
     if (array := np.asarray(array)).dtype.kind not in "biuf" or array.ndim < 2:
-        raise InputError(f"Expected an array of images, not {array.dtype} {array.shape}. `data.load` reads files.")
+        raise InputError(f"Expected an array of cases, not {array.dtype} {array.shape}. `data.load` reads files.")
     if check is not None:
         check(array)
     return Given(array, task, dict(zip(("label", "patient"), columns, strict=False)))
@@ -196,7 +196,9 @@ def _are_labels_of(cases: Any, labels: Any) -> bool:
     return cases.ndim > labels.ndim or (cases.ndim == 2 and (cases.dtype.kind, labels.dtype.kind) == ("f", "i"))
 
 
-def _batch(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if array.ndim == len(shape) and array.shape[-1] in (1, shape[-1]):
-        raise InputError(f"Expected a batch of images, but got one of shape {array.shape}. Pass `image[None]`.")
+def _batch(array: np.ndarray, rule: Input) -> np.ndarray:
+    if array.ndim == len(rule.shape) and array.shape[-1] in (1, rule.shape[-1]):
+        raise InputError(f"Expected a batch, but got one {rule.noun} of shape {array.shape}. Pass `{rule.noun}[None]`.")
+    if not rule.is_array(as_images(array)):
+        raise InputError(f"This model takes {rule.noun}s, such as {(len(array), *rule.shape)}, not {array.shape}.")
     return array

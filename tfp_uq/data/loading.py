@@ -114,7 +114,7 @@ def load(
         check_unread_sheets(catalogue, layout, class_names)
     if "label" not in catalogue.table:
         raise InputError(
-            f"{origin} has no labels: put images in one folder for each class, or give a sheet with --labels."
+            f"{origin} has no labels: put {rule.noun}s in one folder for each class, or give a sheet with --labels."
         )
 
     catalogue.table["label"] = reader.screened(catalogue.table.label, origin)
@@ -146,7 +146,7 @@ def load(
         task,
         rule.settled(inspections),
         check_augmentation(augment or catalogue.augment),
-        summarise(catalogue, inspections, task.names, task.coding.present(truth)),
+        summarise(catalogue, rule, inspections, task.names, task.coding.present(truth)),
         source,
         intensity is None,
     )
@@ -175,7 +175,9 @@ def _catalogue(
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     if path.suffix.lower() != ".npz" or labels is not None:
-        raise InputError(f"{path}: expected a folder of images (with a sheet as --labels), or an .npz file alone.")
+        raise InputError(
+            f"{path}: expected a folder with a file for each case (and a sheet as --labels), or an .npz file alone."
+        )
     if named != Columns():
         raise InputError("The column options describe a sheet, and an .npz file has none.")
     return read_npz(path, reader.known)
@@ -200,7 +202,7 @@ def _keep_usable(catalogue: Catalogue, source: Source, rule: Input, origin: str)
             usable[row] = found
     if not usable:
         reasons = listing((f"{entry['file']} {entry['reason']}" for entry in catalogue.skipped[::-1]), 3)
-        raise InputError(f"{origin} has no usable image: {reasons}.")
+        raise InputError(f"{origin} has no usable {rule.noun}: {reasons}.")
     catalogue.table = table.iloc[list(usable)].assign(digest=[found.digest for found in usable.values()])
     return list(usable.values())
 

@@ -39,7 +39,7 @@ def split_unseen(cases: Cases, trained_on: Cases | None, seed: int) -> tuple[Spl
         ]
     if empty := [part for part in PARTS[knows_training:] if part not in parts]:
         raise InputError(
-            f"There are too few patients or images that the model has not seen: none is left for {empty[0]}."
+            f"There are too few patients or cases that the model has not seen: none is left for {empty[0]}."
         )
     split = split_as(cases, parts)
     if trained_on is not None:
@@ -54,7 +54,7 @@ def without_chosen(cases: Cases) -> Cases:
         raise InputError(f"`select` chose all of these cases, so they are no random sample. {WAY_OUT}")
     if not chosen.any():
         return cases
-    log.info(said := f"{chosen.sum():,} images that `select` chose are no random sample, and were left out.")
+    log.info(said := f"{chosen.sum():,} cases that `select` chose are no random sample, and were left out.")
     return dataclasses.replace(
         cases[~chosen], audit=dataclasses.replace(cases.audit, warnings=[*cases.audit.warnings, said])
     )
@@ -66,13 +66,13 @@ def check_unseen(cases: Cases, trained_on: Cases | None, is_stated: bool, certif
         return
     if trained_on is None:
         raise InputError(
-            "A rule can be certified only on cases that the model never saw. Give its training images with "
-            "--trained-on, so that this is checked, or state with --unseen that it saw none of these images or "
+            "A rule can be certified only on cases that the model never saw. Give its training cases with "
+            "--trained-on, so that this is checked, or state with --unseen that it saw none of these cases or "
             "patients."
         )
     if (trained_on.patients is None) != (cases.patients is None):
         raise InputError(
-            f"The patients of {'the training images' if trained_on.patients is None else 'these images'} are unknown, "
+            f"The patients of {'the training cases' if trained_on.patients is None else 'these cases'} are unknown, "
             "so overlap of patients cannot be checked. Name them, or state with --unseen that there is none."
         )
 
@@ -101,8 +101,8 @@ def kept_apart(split: Split) -> Split:
             groups = linked_groups(parts[later].table)
             is_seen = np.isin(groups, groups[near_copies_of(parts[earlier], parts[later])])
             if is_seen.all():
-                raise InputError(f"The {later} images overlap with the {earlier} images: all are near copies of those.")
+                raise InputError(f"The {later} cases overlap with the {earlier} cases: all are near copies of those.")
             if is_seen.any():
-                log.info(f"{is_seen.sum():,} {later} images are left out, for being near copies of {earlier} images.")
+                log.info(f"{is_seen.sum():,} {later} cases are left out, for being near copies of {earlier} cases.")
                 parts[later] = parts[later][~is_seen]
     return Split(**parts)

@@ -30,7 +30,7 @@ def add_stated_patients(table: pd.DataFrame, inspections: Sequence[Inspection]) 
     people = linked_groups(pd.DataFrame({"patient": known, STATED: stated}), ("patient", STATED))
     unnamed = ("person-" + table.digest.str[:12].groupby(people).transform("min")).where(stated != "", "")
     table["patient"] = known.where(known != "").groupby(people).transform("first").fillna(unnamed).astype(object)
-    said = f"The files' own PatientID groups {(stated != '').sum():,} images into {len(set(stated) - {''}):,} patients."
+    said = f"The files' own PatientID groups {(stated != '').sum():,} cases into {len(set(stated) - {''}):,} patients."
     if joined := len(set(known) - set(table.patient) - {""}):
         said += f" It joins {joined:,} of the patients or units that were given to another, whose name they take."
     return [said]

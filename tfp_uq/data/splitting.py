@@ -30,7 +30,7 @@ def linked_groups(table: pd.DataFrame, by: Sequence[str] = ("patient", "digest",
 
 def check_apart(one: Any, other: Any, opening: str, why: str) -> None:
     """Refuse two sets of cases that share an image or a patient. Each is a table, or a mapping of columns."""
-    shared = {"digest": "images", "copy_group": "images", "patient": "patients", STATED: "images by PatientID"}
+    shared = {"digest": "cases", "copy_group": "cases", "patient": "patients", STATED: "cases by PatientID"}
     for column, what in shared.items():
         known = {same_form(str(value)) for value in set(one.get(column, ())) if pd.notna(value)} - {""}
         shown = other.get(column if column == "patient" else "file", other.get(column, ()))
@@ -129,7 +129,7 @@ def assign_parts(
         divide("validation", {"validation": 1, "calibration": 1})
     divide("train", {part: share[part] for part in PARTS if part == "train" or part not in parts})
     if empty := [part for part in PARTS if part not in parts]:
-        unit = "patients" if "patient" in table else "distinct images"
+        unit = "patients" if "patient" in table else "distinct cases"
         raise InputError(
             f"Too few {unit} ({groups.max() + 1}) to split four ways: none is left for {' or '.join(empty)}."
         )

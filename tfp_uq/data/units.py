@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.audit import BY_IMAGE
+from tfp_uq.data.audit import no_patients
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.marks import MARK
 from tfp_uq.data.sheets.columns import PATIENT_NAMES, unless_missing
@@ -24,7 +24,7 @@ _OUR_COLUMNS |= {*SLIDE_NAMES, key(MARK)}
 
 
 def column_named(
-    columns: Iterable[str], name: str, why: str, advice: str = " Beside images, --labels gives a sheet that has it."
+    columns: Iterable[str], name: str, why: str, advice: str = " Beside files, --labels gives a sheet that has it."
 ) -> str:
     """The column that the user means. A sheet's `patient_id` has become `patient` by now."""
     known = [column for column in columns if column not in ("digest", "copy_group", "part")]
@@ -55,7 +55,7 @@ def check_not_the_label(values: Any, labels: Any, name: str) -> None:
     groups = pd.Series(np.asarray(labels)).groupby(forms_of(values))
     if 1 < groups.ngroups < len(values) and (groups.nunique() == 1).all():
         raise InputError(
-            f"Each group of '{name}' has one true label, and that is not known when a new image is decided. Give "
+            f"Each group of '{name}' has one true label, and that is not known when a new case is decided. Give "
             "--within a column that is known beforehand, such as the site. --max-missed bounds each disease."
         )
 
@@ -64,11 +64,11 @@ def unit_numbers(columns: Any, name: str) -> np.ndarray:
     """A number for each image's unit, from 0 in order of appearance. `columns` is a table or a mapping."""
     column = column_named(columns, name, f"Decisions are made for each '{name}'")
     if column == "label":
-        raise InputError("--per cannot be the label, which is not known when a new image is decided.")
+        raise InputError("--per cannot be the label, which is not known when a new case is decided.")
     forms = forms_of(columns[column])
     if (forms == "").any():
         files = np.asarray(columns["file"])[forms == ""] if "file" in columns else np.flatnonzero(forms == "")
-        raise InputError(f"'{column}' is empty for {len(files):,} images ({listing(files)}). Each needs its unit.")
+        raise InputError(f"'{column}' is empty for {len(files):,} cases ({listing(files)}). Each needs its unit.")
     numbers = pd.factorize(forms)[0]
     if "patient" in columns and column != "patient":
         patients = pd.Series(forms_of(columns["patient"])).replace("", None).groupby(numbers).nunique()
@@ -93,7 +93,7 @@ def with_units(cases: Cases, name: str | None) -> Cases:
     audit = dataclasses.replace(
         cases.audit,
         notes=[*cases.audit.notes, Notice(unit_note(column).anonymous, STAND_IN)],
-        warnings=[text for text in cases.audit.warnings if text != BY_IMAGE],
+        warnings=[text for text in cases.audit.warnings if text != no_patients(cases.audit.noun)],
     )
     return dataclasses.replace(cases, table=table, audit=audit)
 

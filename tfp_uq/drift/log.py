@@ -39,11 +39,11 @@ def read_log(path: Path, task: Task, named: Columns, encoding: str | None = None
     opened.keep(answered, "having no probabilities")
     if opened.file:
         repeats = opened.table.duplicated([opened.file, *filter(None, [opened.patient]), *read])
-        opened.keep(~repeats, "repeating an earlier image and its answer")
+        opened.keep(~repeats, "repeating an earlier case and its answer")
     scored = [name for name, cells in opened.table.items() if key(name) == UNFAMILIARITY and cells.any()]
     scores = {UNFAMILIARITY: opened.score(scored[0])} if scored else {}
     if not scores:
-        opened.warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the images best.")
+        opened.warnings.append(f"{path.name} has no `unfamiliarity`, which shows a change in the inputs best.")
     columns = opened.columns(read, len(task.names))
     said = f"Probabilities in {listing(map(repr, read), 20)}"
     said += f"; patients in '{opened.patient}'" * ("patient" in columns)
@@ -65,7 +65,7 @@ def _class_columns(table: pd.DataFrame, task: Task, path: Path) -> dict[int, str
     if -1 in of_class or len(of_class) < (1 if is_binary else len(class_names)):
         raise InputError(
             f"{path} should have one column of probabilities for each of this study's classes ({expected}), "
-            f"but its columns are {listing(table, 20)}. A sheet that describes images goes with --labels."
+            f"but its columns are {listing(table, 20)}. A sheet that describes cases goes with --labels."
         )
     return of_class
 

@@ -15,9 +15,9 @@ from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample, Samples
 from tfp_uq.io.storage import plain
 
 _CAUSES = {
-    OF_IMAGES: "The images themselves seem to have changed: another mix of the same classes does not explain it.",
+    OF_IMAGES: "The inputs themselves seem to have changed: another mix of the same classes does not explain it.",
     OF_MIX: "Another mix of the same classes would explain it. That too can raise the error among kept cases.",
-    UNCLEAR: "Whether the images changed, or only the mix of classes, cannot be told from these.",
+    UNCLEAR: "Whether the inputs changed, or only the mix of classes, cannot be told from these.",
 }
 
 
@@ -74,7 +74,7 @@ def conclude(comparison: Comparison, rate: float, class_names: Sequence[str], wa
     first, last = comparison.changed_steps(rate)
     summary = [
         f"Drift was found in {_counted(result)} ({stated(p_value)}). {'The later ones' if first else 'They'} differ "
-        "from the images that the study's rule was certified on, so its promise does not hold for them."
+        "from the cases that the study's rule was certified on, so its promise does not hold for them."
     ]
     if (days := comparison.days) is not None:
         alarm = int(np.argmax(comparison.log_evidence >= -np.log(rate)))
@@ -96,7 +96,7 @@ def counted(number: int, noun: str) -> str:
 
 def _counted(result: Drift) -> str:
     of_patients = "" if result.patients is None else f" of {counted(result.patients, 'patient')}"
-    return counted(result.images, "image") + of_patients
+    return counted(result.images, "case") + of_patients
 
 
 def _without_alarm(result: Drift, samples: Samples) -> tuple[str, ...]:
@@ -112,7 +112,7 @@ def _without_alarm(result: Drift, samples: Samples) -> tuple[str, ...]:
         )
     return (
         f"No drift was found in {_counted(result)} ({stated(result.p_value)}; the alarm is at {result.rate:g}).",
-        "That does not prove that the bound holds: a small change, or one in how images are diagnosed, would not show.",
+        "That does not prove that the bound holds: a small change, or one in how cases are diagnosed, would not show.",
     )
 
 
@@ -135,15 +135,15 @@ def _counting_warnings(comparison: Comparison) -> list[str]:
     advice = "Name them with --patient-column or --patient-pattern."
     if samples.may_be_one_patient:
         return [
-            "These images name no patients, and the study's patients had many images each. All were counted as one "
+            "These cases name no patients, and the study's patients had many cases each. All were counted as one "
             f"patient's, so only a gross change can show. {advice}"
         ]
     if not samples.names_patients:
         return [
-            f"These images name no patients, so to avoid a false alarm every {1 / samples.new.votes[0]:.0f} were "
+            f"These cases name no patients, so to avoid a false alarm every {1 / samples.new.votes[0]:.0f} were "
             f"counted as one patient's, and a small change may not show. {advice} If all are of different patients, "
             "give --patient-pattern '(.+)'."
         ]
     if returning := int((samples.new.votes == 0).sum()):
-        return [f"A patient counts once, on their first day. That left out {counted(returning, 'later image')}."]
+        return [f"A patient counts once, on their first day. That left out {counted(returning, 'later case')}."]
     return []

@@ -130,7 +130,7 @@ def mcnemar(first: Results, second: Results) -> dict[str, object]:
         "only_first_right": only_first,
         "only_second_right": only_second,
         "p_value": float(scipy.stats.binomtest(only_first, discordant).pvalue) if discordant else 1.0,
-        "note": "McNemar's test ignores patients: where one has several images, its p-value is too small.",
+        "note": "McNemar's test ignores patients: where one has several cases, its p-value is too small.",
     }
 
 

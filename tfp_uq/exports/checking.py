@@ -57,7 +57,7 @@ class Check:
         if not self._rounding <= _IN_LOGITS + _OF_LARGEST_LOGIT * np.abs(self.raw.logits).max():
             raise _discarded(what, f"logits differ by {self._rounding:.2g}")
         if not all(np.allclose(answer[RAW_UNFAMILIARITY], score, 1e-2, 1e-3) for score in self.raw.scores.values()):
-            raise _discarded(what, "it finds other images unfamiliar")
+            raise _discarded(what, "it finds other cases unfamiliar")
 
     def decisions(self, what: str, answer: Answer, policy: Policy, raw: Predictions) -> None:
         local = policy.apply(raw)

@@ -59,7 +59,7 @@ class OnnxPredictor(ChunkPredictor):
                 ]
                 progress.update(len(images))
         if not parts:
-            raise NoImages("There are no images to predict.")
+            raise NoImages("There are no cases to predict.")
         raw = dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
         scores = {"unfamiliarity": raw[RAW_UNFAMILIARITY]} if RAW_UNFAMILIARITY in raw else {}
         return Predictions(raw[RAW_LOGITS].swapaxes(0, 1), scores=scores, task=self.task)

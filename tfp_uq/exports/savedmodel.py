@@ -79,7 +79,7 @@ def _add_endpoints(
         seen = see(request)
         count = tf.shape(seen.faults)[0]
         if policy.units is not None:
-            fits = require((count > 0) & (count <= LARGEST_UNIT), f"A unit must have 1 to {LARGEST_UNIT:,} images.")
+            fits = require((count > 0) & (count <= LARGEST_UNIT), f"A unit must have 1 to {LARGEST_UNIT:,} cases.")
             with tf.control_dependencies([fits]):
                 seen, count = as_one_unit(policy, tf.nest.map_structure(tf.identity, seen)), 1
         groups = None

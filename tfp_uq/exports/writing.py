@@ -74,7 +74,7 @@ def served_model(
             "A policy with slide context needs a whole slide, so it cannot be served. Export the plain one."
         )
     if policy.unfamiliar_above is not None and predictor.familiarity is None:
-        raise InputError("This policy refers unfamiliar images, which needs its study. Export the study.")
+        raise InputError("This policy refers unfamiliar cases, which needs its study. Export the study.")
     return Served(dataclasses.replace(predictor, preprocessing=preprocessing, task=policy.task), policy)
 
 
@@ -95,7 +95,10 @@ def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> 
 def model_card(served: Served, study: StudyContents | None, *, signatures: bool) -> str:
     facts = {"Classes": json.dumps(served.policy.class_names, ensure_ascii=False)}
     if study is None:
-        facts |= {"Preprocessing": f"Images are {served.preprocessing}.", "Versions": versions()}
+        facts |= {
+            "Preprocessing": f"Each {served.preprocessing.noun} is {served.preprocessing}.",
+            "Versions": versions(),
+        }
     else:
         test = study.policy.apply(study.predictions("test"))
         scores = evaluation.metrics(test)
@@ -106,15 +109,13 @@ def model_card(served: Served, study: StudyContents | None, *, signatures: bool)
     inputs, policy = served.preprocessing.serving.describe(signatures), served.policy
     if policy.units or policy.groups:
         whole = " and ".join(f"`{name}`" for *_, name in signatures_of(served)) if signatures else "`tfp-uq predict`"
-        takes = ("one unit's images" if policy.units else "images") + " and a `group` for each case" * bool(
-            policy.groups
-        )
-        inputs += f" Asked so, it refers every image. The rule is applied by {whole}, to {takes}."
+        takes = ("one unit's cases" if policy.units else "cases") + " and a `group` for each case" * bool(policy.groups)
+        inputs += f" Asked so, it refers every case. The rule is applied by {whole}, to {takes}."
     width = max(map(len, facts := facts | describe(served.policy)))
     # Indented as code, so that no class name is read as Markdown or HTML.
     lines = [f"    {topic:<{width}}  {' '.join(text.split())}" for topic, text in facts.items()]
     limits = (
-        "For research only. This is not a medical device, and its figures hold only for patients and images like "
+        "For research only. This is not a medical device, and its figures hold only for patients and cases like "
         "those it was trained and calibrated on. A case with `refer` true needs a person."
     )
     return "\n".join(["# Model card", "", limits, "", inputs, "", *lines, ""])

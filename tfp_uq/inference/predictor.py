@@ -105,7 +105,7 @@ class Predictor(ChunkPredictor):
             if self.familiarity is not None:
                 unfamiliarity.append(self.familiarity.score(part.statistics, part.features))
         if not logits:
-            raise NoImages("There are no images to predict.")
+            raise NoImages("There are no cases to predict.")
         scores = {"unfamiliarity": np.concatenate(unfamiliarity)} if unfamiliarity else {}
         return Predictions(np.concatenate(logits, axis=1), scores=scores, task=self.task)
 
@@ -116,7 +116,7 @@ class Predictor(ChunkPredictor):
 
     def check(self, images: np.ndarray) -> None:
         if images.shape == tuple(input_shape_of(self.model) or ()):
-            raise InputError(f"Expected a batch of images, but got one of shape {images.shape}. Pass `image[None]`.")
+            raise InputError(f"Expected a batch, but got one case of shape {images.shape}. Pass `case[None]`.")
         check_finite(images)
         if self.preprocessing is not None:
             self.preprocessing.check(images)

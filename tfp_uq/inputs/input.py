@@ -34,7 +34,7 @@ class Inspection(NamedTuple):
 class Input(abc.ABC):
     """The rule from a file to what a model takes: a frozen dataclass of plain values, which a study stores.
 
-    A new input gives `kind`, `noun`, `suffixes` and the abstract methods. The rest has defaults, for any array of finite numbers.
+    A new input gives its names and the abstract methods. The rest has defaults, for any array of finite numbers.
     """
 
     kind: ClassVar[str]

@@ -24,7 +24,7 @@ class Fault(enum.IntEnum):
 
 
 CAUSES = {
-    Fault.NOT_FINITE: "holds NaN or infinite pixels",
+    Fault.NOT_FINITE: "holds NaN or infinite values",
     Fault.OFF_SCALE: "has pixels on another scale than the training images",
     Fault.TOO_SMALL: "is far smaller than the training images",
     Fault.TOO_LARGE: "is far larger than the training images",

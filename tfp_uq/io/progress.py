@@ -11,7 +11,7 @@ from tqdm import tqdm
 log = logging.getLogger("tfp_uq")
 
 
-def bar(description: str, total: int | None, unit: str = "image") -> Any:
+def bar(description: str, total: int | None, unit: str = "case") -> Any:
     """A bar that appears once the work has taken a while. In a log file it updates seldom."""
     terminal = sys.stderr.isatty()
     return tqdm(

@@ -151,8 +151,8 @@ def _unbounded(referral: Referral, policy: Policy) -> str | None:
         open_risks += ["the error among kept cases"] * any(not risk.subject for risk in risks)
         if subjects := [risk.subject for risk in risks if risk.subject]:
             open_risks.append(f"how many cases of {listing(subjects, _MOST_NAMED)} are {risks[-1].fate}")
-    open_risks += ["the errors of rare patients with very many images"] * any(b.patients < b.cases for b in bounds)
-    open_risks += ["the say of an unfamiliar image in its unit"] * bool(policy.units and policy.units.pools_unfamiliar)
+    open_risks += ["the errors of rare patients with very many cases"] * any(b.patients < b.cases for b in bounds)
+    open_risks += ["the say of an unfamiliar case in its unit"] * bool(policy.units and policy.units.pools_unfamiliar)
     if bounds[0].folds > 1 and referral.score not in (*OF_THE_MEAN, "unfamiliarity"):
         open_risks.append(f"the mean of its members, for which {score_phrase(referral.score)} has another scale")
     if not open_risks:

@@ -37,8 +37,8 @@ def describe(policy: Policy) -> dict[str, str]:
     )
 
 
-def cases_noun(policy: Policy) -> str:
-    return "images" if policy.units is None else "units"
+def cases_noun(policy: Policy, noun: str = "case") -> str:
+    return f"{noun}s" if policy.units is None else "units"
 
 
 def promise(policy: Policy) -> str | None:

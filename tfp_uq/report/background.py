@@ -18,6 +18,7 @@ class Background:
 
     cases_are: str = "test"
     subject: str = ""  # the study's name, or the table's
+    noun: str = "case"  # the input's
     model: str = ""  # its sentences in the methods paragraph
     withdrawn: str | None = None  # what stands in place of the promise, where that is known not to hold
     findings: list[str] = dataclasses.field(default_factory=list)  # more sentences for the summary

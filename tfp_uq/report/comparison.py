@@ -105,7 +105,7 @@ def write_comparison(
 
     first, folds = next(iter(pooled.values())), len(next(iter(entries.values())).folds)
     best = table.auc.fillna(table.accuracy).idxmax()
-    noun = "units" if first.calibrated.unit else "images"
+    noun = "units" if first.calibrated.unit else "cases"
     summary = [
         f"Each model was trained and tested on the same {folds} folds of {len(first):,} {noun}. A fold's model and its "
         "policy were fitted on the other folds.",
@@ -145,14 +145,14 @@ def _sections(
     cost = [[name, f"{entry.parameters:,}", f"{entry.images_per_second:,.0f}"] for name, entry in entries.items()]
     return {
         "Pooled over folds": [
-            by_metric(with_interval, "With 95% intervals from a bootstrap over patients, or images if none are known.")
+            by_metric(with_interval, "With 95% intervals from a bootstrap over patients, or cases if none are known.")
         ],
         "Across folds": [by_metric(with_spread, "Mean and standard deviation.")],
         "Referral and calibration": [_curves(pooled)],
         "Paired tests": [_paired(pooled)] if len(pooled) > 1 else [],
         "Cost": [
             Table(
-                ("Model", "Stored parameters", "Images per second"),
+                ("Model", "Stored parameters", "Cases per second"),
                 cost,
                 "Speed is with all draws, from memory, on this machine.",
             )

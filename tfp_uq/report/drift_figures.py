@@ -18,7 +18,7 @@ from tfp_uq.report.page import Block
 from tfp_uq.report.style import BLUE, COLOURS, GREY, RED, RenderedFigure, as_percent, panels, short
 
 NAMES = {UNFAMILIARITY: "Unfamiliarity", DOUBT: "Doubt", MIX: "Mix of classes"}
-_LABELS = ("The study's images", "New images")
+_LABELS = ("The study's cases", "New cases")
 _MOST_CLASSES = 10
 _PER_ROW = 8
 _MOST_PERIODS, _PATIENTS_IN_A_PERIOD = 24, 8
@@ -68,7 +68,7 @@ def distributions(reference: Sample, new: Sample, class_names: Sequence[str]) ->
 def over_time(comparison: Comparison, rate: float, class_names: Sequence[str]) -> list[Block]:
     assert comparison.days is not None
     if len(comparison.days) == 1:
-        return [f"All the images are of one day, {comparison.days[0]}."]
+        return [f"All the cases are of one day, {comparison.days[0]}."]
     evidence = [_evidence(comparison, comparison.days, rate)] if comparison.traces else []
     return [*evidence, _course(comparison, comparison.days, class_names)]
 
@@ -162,7 +162,7 @@ def _course(comparison: Comparison, days: np.ndarray, class_names: Sequence[str]
     figure.legend(loc="outside lower center", ncols=7)
     caption = (
         "Periods with about equally many patients. Points and bars are the median and the middle half of the new "
-        "images. Dotted lines and grey bands are the same for the study's."
+        "cases. Dotted lines and grey bands are the same for the study's."
     )
     return RenderedFigure.of("over_time", figure, caption, "Look for the date from which the points leave the band.")
 

@@ -19,7 +19,7 @@ from tfp_uq.report.style import styled
 _TITLE = "Drift report"
 _RESULT = "drift.json"
 _TERMS = (
-    "Unfamiliarity is how far an image lies from the training images: about 0 for a typical one, and 1 for one in "
+    "Unfamiliarity is how far a case lies from the training cases: about 0 for a typical one, and 1 for one in "
     "twenty. Doubt is the model's probability that its own answer is wrong. The mix of classes is the mean of its "
     "probabilities, since no labels are used."
 )
@@ -39,11 +39,11 @@ def write(
     which = []
     if comparison.days is not None and len(rows) < result.images:
         first, last = comparison.days[list(comparison.changed_steps(result.rate))]
-        which = [f"The new images here are the {len(rows):,} of the change, from {first} to {last}."]
+        which = [f"The new cases here are the {len(rows):,} of the change, from {first} to {last}."]
     with styled():
         gallery = drift_figures.gallery(comparison.samples, rows, reference, new)
         sections: page.Sections = {
-            "Beside the study's images": [
+            "Beside the study's cases": [
                 _TERMS,
                 *which,
                 _measures(comparison, changed, class_names, flagged_above),
@@ -54,7 +54,7 @@ def write(
                 if comparison.days is None
                 else drift_figures.over_time(comparison, result.rate, class_names)
             ),
-            "Images": [gallery or "The image files were not found, so none is shown.", *_listed(changed, new, rows)],
+            "Cases": [gallery or "There are no pictures of these cases to show.", *_listed(changed, new, rows)],
             "Method": _method(result, known, parts),
         }
     with writing_page(result.path, _TITLE, list(result.summary), list(result.warnings), sections) as stage:
@@ -81,7 +81,7 @@ def _measures(
     for name, *shares in zip(class_names, *(side.mean(MIX) for side in sides), strict=True):
         add(f"\N{EM SPACE}Class {name}", None, [f"{share:.1%}" for share in shares])
     caption = "Each p-value is of a measure's whole distribution, and allows for the other measures being tested too."
-    return page.Table(["", "The study's images", "New images", "Test"], rows, caption)
+    return page.Table(["", "The study's cases", "New cases", "Test"], rows, caption)
 
 
 def _listed(changed: Sample, new: Side, rows: np.ndarray) -> list[page.Table]:
@@ -92,16 +92,16 @@ def _listed(changed: Sample, new: Side, rows: np.ndarray) -> list[page.Table]:
         [*([columns[column][rows[at]] for column in known] or [rows[at]]), f"{changed.measures[name][at]:.2f}"]
         for at in highest
     ]
-    header = [*([column.capitalize() for column in known] or ["Image"]), NAMES[name]]
-    return [page.Table(header, table, f"The new images with the highest {name}, spread over patients", folded=True)]
+    header = [*([column.capitalize() for column in known] or ["Case"]), NAMES[name]]
+    return [page.Table(header, table, f"The new cases with the highest {name}, spread over patients", folded=True)]
 
 
 def _method(result: Drift, reference: Sample, parts: Sequence[str]) -> list[page.Block]:
     patients = len(np.unique(reference.patients))
     of_patients = f" of {counted(patients, 'patient')}" * (patients < len(reference))
     return [
-        f"The study's images are its {' and '.join(parts)} cases: {counted(len(reference), 'image')}{of_patients}. "
-        "A patient has one vote, however many images they have. The test is a martingale, a running measure of "
-        "evidence that may be looked at again whenever images are added. If nothing has changed, the chance that it "
+        f"The study is represented by its {' and '.join(parts)} parts: {counted(len(reference), 'case')}{of_patients}. "
+        "A patient has one vote, however many cases they have. The test is a martingale, a running measure of "
+        "evidence that may be looked at again whenever cases are added. If nothing has changed, the chance that it "
         f"ever raises the alarm is at most {100 * result.rate:g}%."
     ]

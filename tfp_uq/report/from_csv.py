@@ -68,7 +68,7 @@ def report_csv(
             warnings.append("No target was applied: a policy needs cases apart from these, given as --calibration.")
         policy, decisions = Policy.of(task), given.decisions(task.roles)
         if wanted.per is not None:
-            warnings.append(f"Each '{wanted.per}' takes the mean of its images, with no calibration and no referral.")
+            warnings.append(f"Each '{wanted.per}' takes the mean of its cases, with no calibration and no referral.")
             policy = policy.with_steps([Units(wanted.per)])
             decisions = policy.apply(cases)
     else:
@@ -84,7 +84,7 @@ def report_csv(
         policy = fit_policy(choosing, bounding, None, wanted)
         decisions = policy.apply(cases)
         flow = {"validation": _counts(choosing), "calibration": _counts(bounding), **flow}
-    facts = {"Source": "A table of probabilities. The model, its training and the images are unknown here."}
+    facts = {"Source": "A table of probabilities. The model, its training and the cases are unknown here."}
     for table, notes in read_as.items():
         log.info(f"{table}: {notes}")
     background = Background(subject=Path(predictions).name, facts=facts | read_as, flow=flow, warnings=warnings)

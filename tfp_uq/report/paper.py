@@ -17,7 +17,7 @@ from tfp_uq.report.page import Block, Table
 _USES = {
     "train": "for training",
     "train and calibration": "for training and certifying by cross-fitting",
-    "reference": "as a reference of familiar images",
+    "reference": "as a reference of familiar cases",
     "validation": "for all tuning choices",
     "calibration": "for certifying the referral rule",
     "test": "for testing",
@@ -32,8 +32,8 @@ _TOPICS = (
     ("The reference standard, its readers and their agreement", None, ""),
     ("Why the sample has its size", None, ""),
     ("Demographic and clinical characteristics", None, ""),
-    ("Numbers of patients, images and outcomes in each partition", "Data", ""),
-    ("Excluded images, duplicates and missing labels", "Data", "anything excluded earlier"),
+    ("Numbers of patients, cases and outcomes in each partition", "Data", ""),
+    ("Excluded cases, duplicates and missing labels", "Data", "anything excluded earlier"),
     ("Preprocessing, the model, its training and the software", "Methods", "anything done outside tfp-uq"),
     ("The search for hyperparameters", "Search", ""),
     ("Decision thresholds, and how they were chosen", "Methods", ""),
@@ -42,7 +42,7 @@ _TOPICS = (
     ("Human oversight, and unusable input", "Referral", "who reviews the referred cases"),
     ("Fairness, and performance in subgroups", "Subgroups", ""),
     ("Differences between patients", "Patients", ""),
-    ("Robustness", "Changed images", ""),
+    ("Robustness", "Changed inputs", ""),
     ("Explanations, and examples of failure", "Cases", "why they failed"),
     ("Limitations", None, ""),
     ("Ethics, registration, funding, conflicts, and patients' involvement", None, ""),
@@ -86,8 +86,11 @@ def blocks(paragraph: str, headings: Collection[str], is_outside: bool) -> list[
 
 
 def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> list[str]:
+    noun = background.noun
+
     def counted(counts: dict[str, Any]) -> str:
-        return f"{counts['images']:,} images" + (f" of {counts['patients']:,} patients" if counts["patients"] else "")
+        of_patients = f" of {counts['patients']:,} patients" if counts["patients"] else ""
+        return f"{counts['images']:,} {noun}s{of_patients}"
 
     sentences = [
         f"The task had {len(cases.class_names)} {cases.task.reporter.outputs} ({listing(cases.class_names, 40)})."
@@ -96,15 +99,15 @@ def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> li
         sentences.append(f"We used {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}.")
     if background.audit is not None and "test" in background.flow:
         if background.audit.get("leaks_stayed"):
-            sentences.append("The data set's own split was kept, although some patients or images cross it.")
+            sentences.append("The data set's own split was kept, although some patients or cases cross it.")
         elif stand_in := [note for note in map(Notice.of, background.audit["notes"]) if note.kind == STAND_IN]:
             sentences += [stand_in[0].anonymous, "So one person may be in several parts."]
         elif all(counts["patients"] for counts in background.flow.values()):
-            sentences.append("No patient and no copy of an image was in two of these parts.")
+            sentences.append(f"No patient and no duplicate {noun} was in two of these parts.")
         else:
-            sentences.append("Patients were unknown, so only copies of an image were kept in one part.")
+            sentences.append(f"Patients were unknown, so only duplicate {noun}s were kept in one part.")
     if policy.units is not None:
-        pooling = "its worst image" if policy.units.pooling == "worst" else "the mean of its images"
+        pooling = f"its worst {noun}" if policy.units.pooling == "worst" else f"the mean of its {noun}s"
         sentences.append(f"One decision was made for each '{policy.units.column}', from {pooling}.")
     return sentences
 
@@ -122,7 +125,7 @@ def _of_the_policy(policy: Policy) -> list[str]:
     sentences += policy.task.reporter.methods()
     if policy.score is None:
         return [*sentences, "No referral rule was fitted."]
-    unfamiliar = ", or if it was unlike the training images" * (policy.unfamiliar_above is not None)
+    unfamiliar = ", or if it was unlike the training cases" * (policy.unfamiliar_above is not None)
     rule = f"A case was referred if {score_phrase(policy.score)} exceeded a threshold{unfamiliar}."
     if promised := promise(policy):
         sentences += [rule, "The threshold was certified on held-out cases by fixed-sequence testing.", promised]

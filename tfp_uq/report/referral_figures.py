@@ -104,7 +104,7 @@ def patients(table: Any) -> RenderedFigure:
     for ax, name in zip(axes, shown, strict=True):
         ax.scatter(table.cases, table[name], s=16, alpha=0.7, clip_on=False, rasterized=len(table) > 2000)
         ax.axhline(np.average(table[name], weights=table.cases), color=GREY, linestyle=":")
-        ax.set(xlabel="The patient's images", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1))
+        ax.set(xlabel="The patient's cases", ylabel="Share kept" if name == "kept" else "Accuracy", ylim=(0, 1))
         as_percent(ax.yaxis)
     caption = "One point for each patient. The dotted line is the pooled figure."
     reading = "Points far under the line are patients for whom the model does much worse than on average."

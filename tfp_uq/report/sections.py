@@ -29,9 +29,9 @@ _JOBS = {
     "test": "is only reported",
 }
 _UNCERTAINTIES = (
-    "Aleatoric uncertainty is doubt that lies in the image itself, which more training data would not remove. "
-    "Epistemic uncertainty is doubt that comes from having seen too few such cases. Unfamiliarity is how far an image "
-    "lies from the training images."
+    "Aleatoric uncertainty is doubt that lies in the case itself, which more training data would not remove. "
+    "Epistemic uncertainty is doubt that comes from having seen too few such cases. Unfamiliarity is how far a case "
+    "lies from the training cases."
 )
 _MOST_ROWS = 300
 _BY_GROUP = ("accuracy", "sensitivity", "specificity", "auc", "kept", "kept_error")
@@ -45,7 +45,7 @@ def sections(
     background: Background,
     in_context: InContext | None,
 ) -> Sections:
-    noun = cases_noun(policy).capitalize()
+    noun = cases_noun(policy, background.noun).capitalize()
     content: dict[str, list[Any]] = {
         "Referral": _referral(cases, policy, statistics),
         "Performance": cases.task.reporter.performance(cases, statistics, policy),
@@ -63,8 +63,8 @@ def sections(
             referral_figures.right_and_wrong(cases),
             image_figures.embedding(cases, background),
         ],
-        "Changed images": [_shifts(statistics.shifts)] if statistics.shifts else [],
-        "Data": [_flow(background.flow), *_audit(background.audit)],
+        "Changed inputs": [_shifts(statistics.shifts)] if statistics.shifts else [],
+        "Data": [_flow(background.flow, background.noun), *_audit(background.audit, background.noun)],
         "Methods": [Table((), [*background.facts.items(), *_described(policy, background).items()])],
         "Search": [model_figures.search(background.trials), _trials(background.trials)] if background.trials else [],
         "Training": [
@@ -79,7 +79,7 @@ def _described(policy: Policy, background: Background) -> dict[str, str]:
     return describe(policy) | ({"Bound": background.withdrawn} if background.withdrawn else {})
 
 
-def _flow(flow: dict[str, dict[str, Any]]) -> Table | None:
+def _flow(flow: dict[str, dict[str, Any]], noun: str) -> Table | None:
     rows = [
         [
             f"{part.capitalize()}" + (f" ({_JOBS[part]})" if part in _JOBS else ""),
@@ -89,16 +89,16 @@ def _flow(flow: dict[str, dict[str, Any]]) -> Table | None:
         ]
         for part, counts in flow.items()
     ]
-    return Table(("Part", "Images", "Patients", "Images by class"), rows) if rows else None
+    return Table(("Part", f"{noun.capitalize()}s", "Patients", "By class"), rows) if rows else None
 
 
-def _audit(audit: dict[str, Any] | None) -> list[Block]:
+def _audit(audit: dict[str, Any] | None, noun: str) -> list[Block]:
     if audit is None:
         return []
     sizes = list(audit["sizes"])
     other_sizes = f" and {len(sizes) - 1:,} other sizes" if len(sizes) > 1 else ""
     blocks: list[Block] = [
-        f"{audit['images']:,} images were used ({sizes[0]}{other_sizes}; {', '.join(audit['depths'])}) and "
+        f"{audit['images']:,} {noun}s were used ({sizes[0]}{other_sizes}; {', '.join(audit['depths'])}) and "
         f"{audit['skipped_count']:,} files or rows were skipped. Groups of exact copies: "
         f"{audit['duplicate_groups']:,}, and {audit['conflicting_groups']:,} with conflicting labels. "
         + " ".join(audit["notes"])
@@ -136,7 +136,7 @@ def metrics_table(cases: Decisions, statistics: Statistics, note: str, titles: d
         for name, (value, low, high) in statistics.scores.iterrows()
     ]
     caption = (
-        f"Intervals are from a bootstrap over {'patients' if 'patient' in cases.calibrated.columns else 'images'}, "
+        f"Intervals are from a bootstrap over {'patients' if 'patient' in cases.calibrated.columns else 'cases'}, "
         "and each end allows for one more that is as good or as bad as can be. "
         f"{note} AURC and AUGRC are the top probability's. ECE is {statistics.after}."
     )
@@ -211,7 +211,7 @@ def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
         ]
         for change, row in table.iterrows()
     ]
-    header = ["Change", "Images", *(METRICS[name].title for name in names), *(f"Mean {name}" for name in spreads)]
+    header = ["Change", "Cases", *(METRICS[name].title for name in names), *(f"Mean {name}" for name in spreads)]
     caption = (
         "A sample of these cases after each change, and inputs with no content. Nothing was fitted to any of them."
     )

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from tfp_uq.data.audit import BY_IMAGE
+from tfp_uq.data.audit import no_patients
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import listing
 from tfp_uq.policy import Policy
@@ -38,7 +38,7 @@ def sentences(cases: Decisions, statistics: Statistics, policy: Policy, backgrou
 
     patients = count_patients(cases.calibrated)
     of_patients = f" of {patients:,} patients" if patients and patients < len(cases) else ""
-    noun = "images" if policy.units is None else f"units (one for each '{policy.units.column}')"
+    noun = f"{background.noun}s" if policy.units is None else f"units (one for each '{policy.units.column}')"
     of = f"{len(cases):,} {background.cases_are} {noun}{of_patients}"
     lines = cases.task.reporter.sentences(cases, statistics, policy, figure, of)
     if background.withdrawn:
@@ -91,17 +91,16 @@ def warnings(cases: Decisions, statistics: Statistics, policy: Policy, backgroun
     patients = count_patients(cases.calibrated)
     if patients is not None and patients < _FEW_PATIENTS:
         cautions.append(f"With few patients ({patients}), the intervals are wide, and the figures are rough.")
-    elif patients is None and BY_IMAGE not in background.warnings:
-        cautions.append("No patients are known, so intervals and bounds take every image as independent.")
+    elif patients is None and no_patients(background.noun) not in background.warnings:
+        cautions.append("No patients are known, so intervals and bounds take every case as independent.")
     if not background.withdrawn and (over := over_their_limits(cases, policy)):
         cautions.append(
             f"These cases exceed a limit of the promise, by no more than chance explains: {listing(over, 10)}. "
             "The promise is about the population, and a sample of it varies."
         )
     if scores.value.get("unfamiliar", 0) > 0.1:
-        cautions.append(
-            f"{scores.value['unfamiliar']:.0%} of these {cases_noun(policy)} are unlike the training images."
-        )
+        nouns = cases_noun(policy, background.noun)
+        cautions.append(f"{scores.value['unfamiliar']:.0%} of these {nouns} are unlike those of training.")
     moved = [
         abs(np.log(layer["stddev_quantiles"][1] / layer["initial_stddev"])) > 0.1 for layer in background.posteriors
     ]

@@ -123,7 +123,7 @@ def compose(
         content = sections(raw, cases, policy, statistics, background, in_context)
     headings = [heading for heading, blocks in content.items() if blocks]
     content["For a paper"] = paper.blocks(methods, headings, background.cases_are == "outside")
-    noun = f"{background.cases_are} {cases_noun(policy)}"
+    noun = f"{background.cases_are} {cases_noun(policy, background.noun)}"
     opening = page.Opening(background.subject, thousand(cases, noun), summary.headline(policy, background))
     below = [sentence for sentence in sentences if sentence != opening.promise]
 

@@ -21,7 +21,7 @@ def versions() -> str:
 
 def general_facts(cases: Cases, draws: int, seed: int) -> dict[str, str]:
     return {
-        "Preprocessing": f"Images are {cases.preprocessing}.",
+        "Preprocessing": f"{cases.preprocessing.noun.capitalize()}s are {cases.preprocessing}.",
         "Prediction": f"{draws} fixed draws in mirrored pairs, from seed {seed}." if draws > 1 else _ONE_PASS,
         "Versions": versions(),
     }
@@ -29,13 +29,13 @@ def general_facts(cases: Cases, draws: int, seed: int) -> dict[str, str]:
 
 def model_sentences(record: Record, one_member: bool) -> str:
     origin, facts = record.account.origin, record.account.facts
-    sentences = [f"Images were {record.preprocessing}."]
+    sentences = [f"{record.preprocessing.noun.capitalize()}s were {record.preprocessing}."]
     if origin == ADAPTED:
         sentences += ["The model of an earlier study was adapted to these data.", facts["Adaptation"]]
     elif origin == CALIBRATED:
         sentences.append("A previously trained model was used with its weights unchanged. [Describe its training.]")
         if "reference" in record.flow:
-            sentences.append(facts.get("Overlap", "Overlap with its training images could not be checked."))
+            sentences.append(facts.get("Overlap", "Overlap with its training cases could not be checked."))
     elif origin == TRAINED:
         sentences += [
             f"The model was {facts['Model']}",

@@ -37,7 +37,7 @@ def drift_notice(study: StudyContents, raw: Predictions) -> Notice | None:
     if comparison.p_value > _RATE_IN_PREDICT:
         return None
     return Notice(
-        f"These images differ from those that the rule was certified on ({stated(comparison.p_value)}), so the rule "
+        f"These cases differ from those that the rule was certified on ({stated(comparison.p_value)}), so the rule "
         "decides none of them. `tfp-uq monitor` shows what changed, and `tfp-uq adapt` certifies a rule for them.",
         "drift",
     )

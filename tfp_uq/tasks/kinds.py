@@ -21,7 +21,7 @@ TASKS = {
     "findings": Kind(
         "tfp_uq.tasks.findings:Findings",
         "multi_label",
-        "an image can have several findings: A|B cells, or --label-column A,B",
+        "a case can have several findings: A|B cells, or --label-column A,B",
     ),
 }
 

@@ -119,7 +119,7 @@ class Task(Diseases, abc.ABC):
 
     def check_one_class(self, what: str) -> None:
         """For what works only where each case has one class."""
-        raise InputError(f"{what} needs one class for each image, and here an image has {self.coding.holds}.")
+        raise InputError(f"{what} needs one class for each case, and here a case has {self.coding.holds}.")
 
     def referral_scores(self, defined: Sequence[str]) -> Sequence[str]:
         return defined

@@ -44,7 +44,7 @@ def choose_folds(asked: int | None, split: Split, recipe: Recipe, goals: Goals) 
         if asked > 1 and not can_pool:
             raise InputError("Folds need the train and calibration parts to come from one call of `data.load`.")
         if asked > patients:
-            raise InputError(f"--folds cannot exceed the {patients:,} training and calibration patients or images.")
+            raise InputError(f"--folds cannot exceed the {patients:,} training and calibration patients or cases.")
         if asked > 1 and recipe.route.is_ensemble and recipe.members not in (asked, Recipe.members):
             raise InputError("Each fold trains one member of an ensemble, so --members must equal --folds.")
         if asked > 1:
@@ -62,6 +62,6 @@ def choose_folds(asked: int | None, split: Split, recipe: Recipe, goals: Goals) 
         return Folds(count, "since each group needs all the patients that it has")
     groups = linked_groups(split.calibration.table)
     if has_little_room(split.calibration.labels, groups, split.train.task.under(goals), goals):
-        unit = "images" if split.calibration.patients is None else "patients"
+        unit = f"{split.train.preprocessing.noun}s" if split.calibration.patients is None else "patients"
         return Folds(count, f"since {groups.max() + 1:,} calibration {unit} are too few for the promise")
     return Folds(1, "since the calibration part is large enough" if goals.bounded else "since no bound is asked for")

@@ -59,13 +59,13 @@ def gather(study: StudyContents, images: Any, dating: Dating, sheet: dict[str, A
     if are_paths(paths) and not is_table:
         arrivals = _from_files(study, study.listed(paths, **sheet), dating)
     elif set(sheet) - {"file_column", "label_column", "patient_column", "encoding"}:
-        raise InputError("--labels, --layout and --patient-pattern describe image files, and none were given.")
+        raise InputError("--labels, --layout and --patient-pattern describe files, and none were given.")
     elif is_table:
         arrivals = _from_table(study, paths, sheet)
     else:
         arrivals = _with_patients(_from_memory(study, images), sheet.get("patient_column"))
     if not len(arrivals.predictions):
-        raise InputError("There are no images to test.")
+        raise InputError("There are no cases to test.")
     days = dating.days_in(arrivals.predictions.columns)
     return arrivals if days is None else _dated(arrivals, days)
 
@@ -83,22 +83,22 @@ def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Seq
 def _from_files(study: StudyContents, files: Listed, dating: Dating) -> Arrivals:
     if (chosen := may_only_train(files.table, np.arange(len(files.table)))).any():
         files = files.subset(~chosen)
-        files.warnings = [*files.warnings, f"Left out {counted(int(chosen.sum()), 'image')} that `select` chose."]
+        files.warnings = [*files.warnings, f"Left out {counted(int(chosen.sum()), 'case')} that `select` chose."]
     dating.days_in(dict(files.table.items()))  # a question about dates should not wait for the predictions
     if (predictions := study.predictor.predict_files(files)) is None:
-        raise InputError(f"No image could be read: {listing(files.faults)}.")
-    left_out = [f"Left out {counted(len(files.faults), 'image')}: {listing(files.faults)}."] * bool(files.faults)
+        raise InputError(f"No case could be read: {listing(files.faults)}.")
+    left_out = [f"Left out {counted(len(files.faults), 'case')}: {listing(files.faults)}."] * bool(files.faults)
     return Arrivals(predictions, False, files.read if files.rule.has_pictures else None, [*files.warnings, *left_out])
 
 
 def _from_table(study: StudyContents, paths: Sequence[Any], sheet: dict[str, Any]) -> Arrivals:
     if len(paths) > 1:
-        raise InputError("Give either images or one table of predictions. A sheet about images goes with --labels.")
+        raise InputError("Give either files or one table of predictions. A sheet about files goes with --labels.")
     path = Path(paths[0])
     named = Columns(*(sheet.get(f"{name}_column") for name in ("file", "label", "patient")))
     calibrated, notes, warnings = read_log(path, study.policy.task, named, sheet.get("encoding"))
     if "images" in calibrated.columns and ("file" not in calibrated.columns or "refer_reason" in calibrated.columns):
-        raise InputError(f"{path} has a row for several images together. Give the table from `predict --images-out`.")
+        raise InputError(f"{path} has a row for several cases together. Give the table from `predict --images-out`.")
     for note in notes:
         log.info(note)
     return Arrivals(calibrated, True, pictures_of_files(study, calibrated, [Path(), path.parent]), warnings)
@@ -110,7 +110,7 @@ def _from_memory(study: StudyContents, images: Any) -> Arrivals:
             raise InputError(f"The study has classes {study.class_names}, but these have {images.class_names}.")
         return Arrivals(images.calibrated, True) if isinstance(images, Decisions) else Arrivals(images)
     if isinstance(images, list | tuple) and not images:
-        raise InputError("There are no images to test.")
+        raise InputError("There are no cases to test.")
     given = as_cases(images, study.policy.task, study.preprocessing)
     has_pictures = given.total is not None and study.preprocessing.has_pictures
     return Arrivals(study.predictor.predict(given), pictures=given.read if has_pictures else None)
@@ -130,12 +130,12 @@ def _dated(arrivals: Arrivals, days: np.ndarray) -> Arrivals:
         arrivals.predictions[rows],
         arrivals.is_calibrated,
         None if pictures is None else lambda some: pictures(rows[some]),
-        [*arrivals.warnings, *[f"Left out {counted(undated, 'image')} with no date."] * bool(undated)],
+        [*arrivals.warnings, *[f"Left out {counted(undated, 'case')} with no date."] * bool(undated)],
         days[rows],
     )
 
 
 def _column(columns: Mapping[str, Any], name: str) -> Any:
     if not set(columns) - {"file", "label", "patient", "x", "y"} and name not in columns:
-        raise InputError(f"These images have no column '{name}'. Give a sheet that has it with --labels.")
+        raise InputError(f"These cases have no column '{name}'. Give a sheet that has it with --labels.")
     return columns[find_column(pd.DataFrame(columns=list(columns)), name, "The table")]

@@ -91,7 +91,7 @@ def compare(
             facts[name] = "First fold: " + " ".join(notes[0]["facts"].values())
         facts["Folds"] = (
             "Stratified, with patients and copies kept together. Each fold's model trains on all the other "
-            f"folds (the first on {len(splits[0].train):,} images), and its last epoch is kept. Its policy is fitted "
+            f"folds (the first on {len(splits[0].train):,} cases), and its last epoch is kept. Its policy is fitted "
             "on the other folds' held-out predictions: a quarter of those patients make its choices, and the rest "
             "bound it."
         )

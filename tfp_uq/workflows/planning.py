@@ -73,11 +73,12 @@ def check_plan(split: Split, goals: Goals, subgroups: Sequence[str]) -> list[str
 
 def announce(split: Split, goals: Goals, certifying: Cases, first_part: str = "Train") -> None:
     """Print the split and the classes' roles, and warn of a target that `certifying` are too few for."""
+    noun = split.test.preprocessing.noun
     for name, part in zip([first_part, "Validation", "Calibration", "Test"], split, strict=True):
         patients = counts_of(part)["patients"]
-        log.info(f"{name:<12}{len(part):>8,} images" + (f" of {patients:,} patients" if patients else ""))
+        log.info(f"{name:<12}{len(part):>8,} {noun}s" + (f" of {patients:,} patients" if patients else ""))
     task = split.test.task.under(goals)
     log.info(f"Class roles: {task.describe(goals)}")
-    unit = "distinct images" if certifying.patients is None else "patients"
+    unit = f"distinct {noun}s" if certifying.patients is None else "patients"
     for message in out_of_reach(certifying.labels, linked_groups(certifying.table), task, goals, unit):
         warnings.warn(message, InputWarning, stacklevel=4)

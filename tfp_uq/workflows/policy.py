@@ -47,7 +47,8 @@ def describe_policy(study: StudyContents, earlier: Policy) -> str:
         before = None if earlier is study.policy else earlier.apply(cases).refer
         if now is not None:
             was = "" if before is None else f" The earlier rule kept {1 - before.mean():.0%}."
-            lines.append(f"Kept: {1 - now.mean():.0%} of the {len(now):,} calibration {cases_noun(study.policy)}.{was}")
+            nouns = cases_noun(study.policy, study.preprocessing.noun)
+            lines.append(f"Kept: {1 - now.mean():.0%} of the {len(now):,} calibration {nouns}.{was}")
     if (second := study.record.context) is not None:
         lines.append(f"With --context: {promise(second) or caveat(second) or 'a second rule, with no promise.'}")
     if warning := caveat(study.policy):

@@ -42,7 +42,7 @@ def _check(study: StudyContents, files: Listed, request: Request) -> None:
     if request.images_out is not None and request.images_out.resolve() == request.out.resolve():
         raise InputError("--images-out must be another file than --out.")
     if request.images_out is not None and policy.units is None:
-        raise InputError("--images-out is for a study that was made with --per. Here --out has the images' rows.")
+        raise InputError("--images-out is for a study that was made with --per. Here --out has the cases' rows.")
     if request.worklist is not None:
         from tfp_uq.report.worklist import check_worklist_folder  # the report package is slow to import
 
@@ -50,9 +50,7 @@ def _check(study: StudyContents, files: Listed, request: Request) -> None:
     if request.stop_early and not study.has_keras_model:
         raise InputError("--stop-early needs the study. An .onnx file always makes all its draws.")
     if (policy.units or policy.context) and (request.is_shard or request.stop_early):
-        raise InputError(
-            "--shard and --stop-early judge each image alone, which --context and a study of units do not."
-        )
+        raise InputError("--shard and --stop-early judge each case alone, which --context and a study of units do not.")
     if policy.units is not None:
         unit_numbers(files.table, policy.units.column)
     if policy.goals is not None and policy.goals.within is not None:
@@ -87,14 +85,15 @@ def predict_to_files(study: StudyContents, files: Listed, request: Request) -> l
 
     save_table(request.out, table, "predict")
     cautions = list[str](decided.notices if decided else ())
-    lines = [_tally(table, cases_noun(policy)), f"Predictions: {request.out}"]
+    nouns = cases_noun(policy, study.preprocessing.noun)
+    lines = [_tally(table, nouns), f"Predictions: {request.out}"]
     if request.images_out is not None:
         save_table(request.images_out, images, "predict")
-        lines.append(f"Images: {request.images_out}")
+        lines.append(f"{study.preprocessing.noun.capitalize()}s: {request.images_out}")
     if request.worklist is not None:
         from tfp_uq.report.worklist import write_worklist
 
-        pictures, noun = functools.partial(_pictures, study, files), cases_noun(policy).removesuffix("s")
+        pictures, noun = functools.partial(_pictures, study, files), nouns.removesuffix("s")
         page = write_worklist(
             table, pictures, request.worklist, policy.task, noun=noun, of_units=bool(policy.units), warnings=cautions
         )

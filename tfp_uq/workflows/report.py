@@ -30,7 +30,7 @@ from tfp_uq.workflows.planning import check_columns
 Images = Callable[[np.ndarray], np.ndarray]
 
 _DRIFTED = (
-    "Nothing is promised about these images: they differ from those that the rule was certified on, so `predict` would "
+    "Nothing is promised about these cases: they differ from those that the rule was certified on, so `predict` would "
     "refer them all. The figures here show what the rule would do if it decided them."
 )
 
@@ -114,7 +114,13 @@ def _background(study: StudyContents, images: Images | None) -> Background:
     told["facts"] = {topic: text for topic, text in account.facts.items() if topic not in OUTCOME}
     told |= {"subject": f"Study {study.path.resolve().name}", "model": model_sentences(record, one_member=False)}
     return Background(
-        **told, flow=record.flow, posteriors=record.posteriors, context=record.context, images=images, maps=maps
+        **told,
+        noun=study.preprocessing.noun,
+        flow=record.flow,
+        posteriors=record.posteriors,
+        context=record.context,
+        images=images,
+        maps=maps,
     )
 
 
@@ -141,11 +147,11 @@ def _unseen(study: StudyContents, cases: Cases) -> tuple[Cases, list[str]]:
     advice = SAME_IDS * (not was_seen(study, cases.table, "digest").any())
     if seen.all():
         raise InputError(
-            "This set overlaps wholly with training: all of its images or patients were used to train the model or to "
+            "This set overlaps wholly with training: all of its cases or patients were used to train the model or to "
             f"fit its policy, so it cannot judge them.{advice}"
         )
     told = (
-        f"This set overlaps with training: {seen.sum():,} of its images, or their patients, were used to train the "
+        f"This set overlaps with training: {seen.sum():,} of its cases, or their patients, were used to train the "
         f"model or to fit its policy. They are left out of this report.{advice}"
     )
     return cases[~seen], [told] * bool(seen.any())

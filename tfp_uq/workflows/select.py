@@ -28,11 +28,11 @@ from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.seen import linked_to_seen, was_seen
 
 _NO_PATIENTS = (
-    "No patients are known, so each image counts as one. If a patient has several, chosen and random rows may share "
+    "No patients are known, so each case counts as one. If a patient has several, chosen and random rows may share "
     "patients, and a bound from them may not hold: give --labels with --patient-column, --patient-pattern or --layout."
 )
 _PLAIN = (
-    "The model has nothing stochastic, so it has no mutual information. The images are chosen by the entropy of its "
+    "The model has nothing stochastic, so it has no mutual information. The cases are chosen by the entropy of its "
     "probabilities instead, which also favours cases that no label would make clear."
 )
 
@@ -82,12 +82,12 @@ def select(
     if is_labelled.any():
         again = is_labelled[chosen].sum()
         _warn(
-            f"The study already has labels for {is_labelled.sum():,} of these images. "
+            f"The study already has labels for {is_labelled.sum():,} of these cases. "
             + (f"{again:,} of them are in the sheet, for want of others." if again else "They were left out.")
         )
     if len(random) + len(chosen) < count:
         _warn(
-            f"The sheet has {len(random) + len(chosen):,} rows, not {count:,}: there are no more distinct images, "
+            f"The sheet has {len(random) + len(chosen):,} rows, not {count:,}: there are no more distinct cases, "
             "or they are of the random rows' patients."
         )
     sheet = _blank_sheet(table.iloc[np.concatenate([random, chosen])])
@@ -113,9 +113,9 @@ def _readable(named: Listed) -> Cases:
         return named.rule.inspect(decoded)
 
     if not (found := named.each(inspected, named.table.index.tolist())):
-        raise InputError(f"No image can be used: {listing(named.faults, 3)}.")
+        raise InputError(f"No case can be used: {listing(named.faults, 3)}.")
     if named.faults:
-        _warn(f"{len(named.faults):,} of the images cannot be used and were left out: {listing(named.faults, 3)}.")
+        _warn(f"{len(named.faults):,} of the cases cannot be used and were left out: {listing(named.faults, 3)}.")
     table = named.readable.assign(label=0, digest=[each.digest for each in found])
     for note in add_stated_patients(table, found):
         log.info(note)

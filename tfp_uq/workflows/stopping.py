@@ -31,7 +31,7 @@ def predict_stopping_early(study: StudyContents, files: Listed) -> tuple[Predict
         unsettled = files.subset(~stopped)
         rest = study.predictor.predict_files(unsettled)
         if rest is None or unsettled.unreadable:
-            raise InputError("Some images changed while they were being predicted. Run it again.")
+            raise InputError("Some cases changed while they were being predicted. Run it again.")
         logits[:, ~stopped] = rest.logits
-    log.info(f"{stopped.sum():,} of {len(first):,} images were settled after {FIRST_DRAWS} draws.")
+    log.info(f"{stopped.sum():,} of {len(first):,} cases were settled after {FIRST_DRAWS} draws.")
     return dataclasses.replace(first, logits=logits), stopped

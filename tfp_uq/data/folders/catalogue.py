@@ -75,7 +75,7 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
             subfolders.sort(key=lambda name: ranks.get(name, 0))
         for name in sorted(name for name in names if not _is_system_name(name)):
             if not kind.is_file(Path(folder, name)):
-                catalogue.skip(prefix + name, "is not an image")
+                catalogue.skip(prefix + name, f"is no {kind.noun} file")
             elif prefix + name in ours:
                 catalogue.skip(prefix + name, "is a figure that tfp-uq wrote")
             else:
@@ -87,7 +87,7 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
         catalogue.skip(_IDC_SECOND_COPY, f"is the archive's second copy of {len(copies):,} images")
     if not files:
         others = [entry["file"] for entry in catalogue.skipped]
-        raise InputError(f"{root}: no images in this folder" + (f", only {listing(others)}." if others else "."))
+        raise InputError(f"{root}: no {kind.noun}s in this folder" + (f", only {listing(others)}." if others else "."))
     catalogue.table = pd.DataFrame({"file": [name for name in files if name not in copies]}, dtype=object)
     return catalogue
 
@@ -122,9 +122,7 @@ def drop_linked_images(catalogue: Catalogue) -> None:
     paths = catalogue.table.file.map(lambda file: os.path.join(catalogue.root, file))
     if (is_link := paths.map(os.path.islink)).any():
         targets = paths.map(os.path.realpath)
-        catalogue.drop(
-            is_link & targets.isin(targets[~is_link]), "is a link to an image that is read under its own name"
-        )
+        catalogue.drop(is_link & targets.isin(targets[~is_link]), "is a link to a file that is read under its own name")
 
 
 def folders_of(file: str) -> tuple[str, ...]:

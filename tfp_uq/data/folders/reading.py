@@ -96,7 +96,7 @@ def check_unread_sheets(catalogue: Catalogue, layout: str | None, class_names: S
     for sheet in sheets[:3] if "patient" not in catalogue.table else ():
         if column := _patients_in(sheet, catalogue):
             raise InputError(
-                f"{sheet} groups these images by '{column}', and without it one patient could lie in several parts of "
+                f"{sheet} groups these cases by '{column}', and without it one patient could lie in several parts of "
                 f"the split. Give it with --labels {sheet}, or give --layout class to use the folders alone."
             )
     if sheets:

@@ -90,7 +90,7 @@ def file_column(sheet: pd.DataFrame, index: FileIndex, named: Columns, source: s
     if not any(matched.values()):
         rounded = [column for column in columns if any(map(is_rounded, files[column]))]
         raise InputError(
-            f"No column of {source} names these images (such as {index.files[0]}). Its first row is "
+            f"No column of {source} names these files (such as {index.files[0]}). Its first row is "
             f"{listing(sheet.head(1).to_numpy().ravel())}. "
             + (
                 f"A spreadsheet has rounded the IDs in '{rounded[0]}': format it as text and enter them again."
@@ -212,8 +212,8 @@ def labels_in(columns: pd.DataFrame, source: str) -> list[str]:
     hot = _flags(columns, source)
     if len(several := hot.index[hot.sum(axis=1) > 1]):
         raise InputError(
-            f"{source}: row {listing(several)} marks several classes. If an image can have several, give "
-            "--multi-label. Otherwise name a column with one label for each image as --label-column."
+            f"{source}: row {listing(several)} marks several classes. If a case can have several, give "
+            "--multi-label. Otherwise name a column with one label for each case as --label-column."
         )
     return list(hot.idxmax(axis=1).where(hot.any(axis=1), ""))
 

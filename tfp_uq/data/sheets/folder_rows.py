@@ -94,12 +94,12 @@ def folder_rows(
         if shared and all(len({places[file] for file in shared}) == 1 for places in each):
             files[line] = shared
         else:
-            causes[line] = "could be in several folders; give its path" if shared else "has no images"
+            causes[line] = "could be in several folders; give its path" if shared else "has no files"
     if max(by_name.values()) >= len(set(map(tuple, files.values()))) + at_odds:
         return None
     if at_odds > len(files):
         raise InputError(
-            f"{source}: the images' folders could be in {listing(found)}. Say which with --file-column."
+            f"{source}: the cases' folders could be in {listing(found)}. Say which with --file-column."
             + columns.examples(sheet, list(found))
         )
     if headless := [name for name in found if "/" in name and folders.named(name)]:

@@ -76,14 +76,14 @@ def pair_rows(catalogue: Catalogue, index: FileIndex, cells: pd.Series, source: 
         elif is_rounded(cell):
             causes[line] = "was rounded by a spreadsheet; format the column as text and enter the IDs again"
         else:
-            causes[line] = "has no image file"
+            causes[line] = "has no file"
 
     with_folders = {line: match for line, match in matches.items() if len(parts_of(named[line])) > 1}
     for line in _elsewhere(with_folders, catalogue, f"{source}, column '{cells.name}',"):
         causes[line] = f"lies in another folder than its namesake {matches.pop(line).file}"
     if not matches:
         line, cause = next(iter(causes.items()))
-        raise InputError(f"No row of {source} names one image. In row {line}, {cells[line]} {cause}.")
+        raise InputError(f"No row of {source} names one file. In row {line}, {cells[line]} {cause}.")
     for line, cause in causes.items():
         catalogue.skip(named[line] or "An empty name", f"is in row {line} of the sheet but {cause}")
     return {line: match.file for line, match in matches.items()}
@@ -124,12 +124,12 @@ def _check_moved(matches: list[_Match], catalogue: Catalogue, source: str) -> No
         raise InputError(
             f"{source} names files in {folders}, which are not the folders here: the row in "
             f"{'/'.join(example.in_sheet)} may mean a namesake of {example.file}. Give the folder that holds "
-            "those folders or, if no two images share a name, a column of bare names as --file-column."
+            "those folders or, if no two files share a name, a column of bare names as --file-column."
         )
     catalogue.notes.append(f"The sheet's folders are {folders}.")
     catalogue.warnings.append(
-        "The sheet's paths name other folders than the images lie in, so rows were joined by file name alone. "
-        "Check that the sheet is of these images."
+        "The sheet's paths name other folders than the files lie in, so rows were joined by file name alone. "
+        "Check that the sheet is of these cases."
     )
 
 

@@ -36,12 +36,12 @@ def check_are_classes(counts: Mapping[str, int]) -> None:
         )
     if len(names) > max(10, sum(counts.values()) / 2):
         raise InputError(
-            f"There are {len(names):,} classes, most with one image. If those labels are IDs or notes, give "
+            f"There are {len(names):,} classes, most with one case. If those labels are IDs or notes, give "
             "--label-column or --layout."
         )
     if joined := [name for name in names if _is_joined(same_form(name), forms, surely=True)]:
         raise InputError(
-            f"Some labels hold several findings ({listing(map(repr, joined), 3)}). Join each image's findings with | "
+            f"Some labels hold several findings ({listing(map(repr, joined), 3)}). Join each case's findings with | "
             "and give --multi-label. If each is one class, name it without the separator."
         )
 
@@ -56,7 +56,7 @@ def label_warnings(counts: Mapping[str, int]) -> list[str]:
     if joined := [name for name in names if _is_joined(same_form(name), forms)]:
         warnings.append(
             f"Some labels seem to hold several findings ({listing(map(repr, joined), 3)}). Each combination counts "
-            "as a class of its own, apart from its findings. Give one label for each image, or join its findings "
+            "as a class of its own, apart from its findings. Give one label for each case, or join its findings "
             "with | and give --multi-label."
         )
     words = [name for name in names if not is_number(same_form(name)) and name not in joined]

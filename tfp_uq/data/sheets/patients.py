@@ -31,7 +31,7 @@ def patient_column(
     if of_files and is_needed and not candidates:
         raise InputError(
             f"{source}: '{of_files[0]}' holds the names of files ({listing(sheet[of_files[0]], 3)}), so one patient "
-            "could count as several. Name the patients' column with --patient-column or, beside images, find the "
+            "could count as several. Name the patients' column with --patient-column or, beside files, find the "
             f"patient in each name with --patient-pattern, such as '{_FIRST_NUMBER}'. If each file is of another "
             f"patient, say so with --patient-column '{of_files[0]}'."
         )
@@ -73,7 +73,7 @@ def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None
     widest = [column for column in found if all(holds(column, other) for other in found)]
     if found and not widest:
         raise InputError(
-            f"{source}: {listing(map(repr, found))} each look like a patient, lesion or other unit, whose images must "
+            f"{source}: {listing(map(repr, found))} each look like a patient, lesion or other unit, whose cases must "
             f"stay together. Say which is the patient with --patient-column.{columns.examples(sheet, found)}"
         )
     return widest[0] if widest else None
@@ -81,7 +81,7 @@ def unit_column(sheet: pd.DataFrame, classes: int, source: object) -> str | None
 
 def unit_note(column: str) -> Notice:
     said = f"No patients are known, so each '{column}' counts as a patient of its own."
-    advice = "--patient-column names another column, such as that of the files if all images are of different patients."
+    advice = "--patient-column names another column, such as that of the files if all cases are of different patients."
     return Notice(f"{said} {advice}", STAND_IN, said)
 
 

@@ -85,7 +85,7 @@ def join_sheet(
         others = others.drop(columns=[name for name in columns.headed_as_labels(others) if not others[name].any()])
     others = others.drop(columns=labels, errors="ignore")
     roles: dict[str, Sequence[str | None]] = {
-        "the images' folders" if by_folder else "files": places,
+        "the cases' folders" if by_folder else "files": places,
         "labels": labels,
         "patients": [patient],
         "the split": [part],
@@ -129,7 +129,7 @@ def _file_rows(
 ) -> tuple[list[str], pd.Series]:
     file = columns.file_column(sheet, index, named, source)
     if index.find(file) and key(file) not in FILE_NAMES:
-        raise InputError(f"{source} has no header: its first row names the image {file}. Add column names.")
+        raise InputError(f"{source} has no header: its first row names the file {file}. Add column names.")
     return [file], pd.Series(pair_rows(catalogue, index, sheet[file], source), dtype=object)
 
 
@@ -137,8 +137,8 @@ def _check_coverage(catalogue: Catalogue, files: pd.Series, rows: int) -> None:
     images, found, used = len(catalogue.table), files.nunique(), files.index.nunique()
     if found < _MOST * images and used < _MOST * rows:
         catalogue.warnings.append(
-            f"{images - found:,} of {images:,} images have no row, and {rows - used:,} of {rows:,} rows name no single "
-            "image. Did names lose leading zeros, or do they need their folders?"
+            f"{images - found:,} of {images:,} cases have no row, and {rows - used:,} of {rows:,} rows name no single "
+            "case. Did names lose leading zeros, or do they need their folders?"
         )
 
 
@@ -163,10 +163,10 @@ def _agreed(rows: pd.DataFrame, files: pd.Series, reader: LabelReader, may_merge
         if (merged := reader.merged(texts[texts.index.isin(disputed["label"])])) is not None:
             single.loc[disputed.pop("label"), "label"] = merged
     for what, names in disputed.items():
-        advice = " If an image can have several findings, give --multi-label." * (what == "label" and may_merge)
+        advice = " If a case can have several findings, give --multi-label." * (what == "label" and may_merge)
         raise InputError(
-            f"{source}: {len(names):,} of the images have rows that disagree, such as {names[0]} in rows "
-            f"{listing(files.index[files == names[0]])}. Leaving them out would leave only the easier images. "
+            f"{source}: {len(names):,} of the cases have rows that disagree, such as {names[0]} in rows "
+            f"{listing(files.index[files == names[0]])}. Leaving them out would leave only the easier cases. "
             f"Give each its agreed {what}.{advice}"
         )
     return single
@@ -191,7 +191,7 @@ def _compare_parts(catalogue: Catalogue, rows: pd.DataFrame) -> None:
     by_folder = catalogue.table.part
     if moved := (((by_folder == "test") != (rows.part == "test")) & (by_folder != "") & (rows.part != "")).sum():
         catalogue.warnings.append(
-            f"The sheet's split and the folders disagree on whether {moved:,} of the images are for testing. The "
+            f"The sheet's split and the folders disagree on whether {moved:,} of the cases are for testing. The "
             "sheet was followed. If its rows mean other files of the same names, give their folders in it."
         )
 

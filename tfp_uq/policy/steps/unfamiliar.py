@@ -36,6 +36,6 @@ class Unfamiliar(Step):
         if policy.units is not None:
             return {}
         return {
-            "Unfamiliar images": f"Always referred above an unfamiliarity of {self.above:.3g}, the 98th percentile of "
+            "Unfamiliar cases": f"Always referred above an unfamiliarity of {self.above:.3g}, the 98th percentile of "
             "validation cases. The score is fitted on no wrong input."
         }

@@ -101,17 +101,17 @@ class Units(Step):
         return xp.take_along_axis(draws, worst[None, :, None], axis=2)[:, :, 0]
 
     def describe(self, policy: Policy) -> dict[str, str]:
-        pooling = "takes its worst image's probabilities" if self.pooling == "worst" else "averages its images"
+        pooling = "takes its worst case's probabilities" if self.pooling == "worst" else "averages its cases"
         lines = {
             "Units": f"One decision is made for each '{self.column}', and each figure counts these units. A unit "
-            f"{pooling}, as validation cases chose. Its label is the most severe of its images' labels"
+            f"{pooling}, as validation cases chose. Its label is the most severe of its cases' labels"
             f"{', finding by finding' * bool(policy.scaling)}."
         }
         if self.unfamiliar_above is not None:
-            lines["Unfamiliar images"] = (
-                "An image is unfamiliar above the 98th percentile of validation images"
+            lines["Unfamiliar cases"] = (
+                "A case is unfamiliar above the 98th percentile of validation cases"
                 f"{'' if self.pools_unfamiliar else ', and then has no say in its unit'}. A unit is referred if more "
-                "of its images are unfamiliar than chance explains."
+                "of its cases are unfamiliar than chance explains."
             )
         return lines
 
@@ -158,7 +158,7 @@ def check_labels(columns: Any, task: Task, name: str) -> None:
         column = column_named(columns, name, "")
         units = pd.unique(np.asarray(columns[column])[conflicts])
         raise InputError(
-            f"The images of {len(units):,} units have labels of which none is the most severe ({column} "
+            f"The cases of {len(units):,} units have labels of which none is the most severe ({column} "
             f"{listing(units, 20)}). Mend them, or say which is worse with --healthy-class or --grades."
         )
 

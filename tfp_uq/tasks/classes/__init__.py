@@ -38,7 +38,7 @@ class Classes(Task):
         roles = Roles.of(self.names, goals.positive_class, goals.healthy_class, goals.grades)
         roles = roles.graded(self.names, goals.tolerance, goals.refer_from)
         if goals.rule_out is not None:
-            raise InputError("--rule-out is for several labels. With one class for each image, use --max-missed.")
+            raise InputError("--rule-out is for several labels. With one class for each case, use --max-missed.")
         if goals.sensitivity is not None and len(self.names) != 2:
             raise InputError("--sensitivity sets an operating point between two classes. With more, use --max-missed.")
         if goals.sensitivity is not None and not roles.healthy:

@@ -79,7 +79,7 @@ class Coding:
     def check_like(self, other: Coding) -> None:
         if type(other) is not type(self):
             raise InputError(
-                f"The model gives {self.holds} for each image, but these cases have {other.holds}. Load them with its "
+                f"The model gives {self.holds} for each case, but these cases have {other.holds}. Load them with its "
                 "`class_names`, as `study.load_data` does."
             )
 

@@ -26,7 +26,7 @@ class Softmax:
         if activation == "sigmoid" and units != 1:
             raise InputError(
                 f"The model ends in a sigmoid for each of its {units} outputs, so they are probabilities of "
-                "separate findings and do not sum to 1. One class for each image needs logits, a softmax, or a "
+                "separate findings and do not sum to 1. One class for each case needs logits, a softmax, or a "
                 "sigmoid of one unit. For several labels, give --multi-label."
             )
 

@@ -76,8 +76,7 @@ class LabelReader:
     def of_matrix(self, matrix: np.ndarray, headings: Sequence[str] | None = None) -> list[str]:
         if not is_one_hot(matrix):
             raise InputError(
-                f"The labels are shaped {matrix.shape} and not one-hot. If an image can have several, give "
-                "--multi-label."
+                f"The labels are shaped {matrix.shape} and not one-hot. If a case can have several, give --multi-label."
             )
         return list(map(str, matrix.argmax(axis=1)))
 

@@ -46,7 +46,7 @@ class Findings(Task):
         if goals is None:
             return self
         if (goals.positive_class, goals.grades, goals.tolerance, goals.refer_from) != (None,) * 4:
-            raise InputError("--positive-class and --grades are for one class for each image, not --multi-label.")
+            raise InputError("--positive-class and --grades are for one class for each case, not --multi-label.")
         if taken := [name for name in as_list(goals.healthy_class) if same_form(name) in map(same_form, self.names)]:
             raise InputError(
                 f"'{taken[0]}' was read as a finding. To have it mean none, name it as the healthy class when the data "

@@ -32,7 +32,7 @@ def read_lists(cells: Iterable[str], known: Iterable[str], where: str) -> dict[s
     """Each distinct cell's names. A mark that may be part of a name splits it only if the other cells show so."""
     given = {cell: bracketed(cell) for cell in dict.fromkeys(cells)}
     if odd := [cell for cell, items in given.items() if items is None and cell.startswith(("{", "["))]:
-        raise InputError(f"{where}: {odd[0][:60]} is not a list of names. Join each image's findings with |.")
+        raise InputError(f"{where}: {odd[0][:60]} is not a list of names. Join each case's findings with |.")
     lists = {cell: parts_in(cell) if items is None else items for cell, items in given.items()}
     known = set(map(same_form, known))
     for separator in _INSIDE_NAMES:
@@ -54,7 +54,5 @@ def _split_names(lists: list[list[str]], separator: str, known: set[str], where:
         name: own for name, own in joined.items() if all(seen[name]) or separator == _COMMA or "".join(own).isdigit()
     }
     if split and (doubtful := [name for name in joined if name not in split and any(seen[name])]):
-        raise InputError(
-            f"{where}: '{doubtful[0]}' could be one finding or several. Join each image's findings with |."
-        )
+        raise InputError(f"{where}: '{doubtful[0]}' could be one finding or several. Join each case's findings with |.")
     return split

@@ -89,7 +89,7 @@ class FindingsReader(LabelReader):
     def merged(self, texts: pd.Series) -> pd.Series:
         merged = texts[texts != ""].groupby(level=0).agg(lambda own: SEPARATOR.join(sorted(set(own))))
         self.notes.append(
-            f"{len(merged):,} images have rows that differ. Each has every finding that any of them gives."
+            f"{len(merged):,} cases have rows that differ. Each has every finding that any of them gives."
         )
         self._has_merged = True
         return merged
@@ -102,8 +102,8 @@ class FindingsReader(LabelReader):
             check_class_limit(len({name.lstrip(UNSURE) for names in lists for name in names}))
         if self._has_merged and all(names == lists[0] for names in lists):
             raise InputError(
-                f"{origin}: every image has a row for every finding, so another column must say which are present. "
-                "Give each image one row, with a column of 1 and 0 for each finding."
+                f"{origin}: every case has a row for every finding, so another column must say which are present. "
+                "Give each case one row, with a column of 1 and 0 for each finding."
             )
         return texts
 
@@ -206,7 +206,7 @@ class FindingsReader(LabelReader):
             raise InputError(f"The healthy class '{unseen[0]}' is not among the labels: {listing(names, 20)}.")
 
     def _describe(self, names: Sequence[str], labels: np.ndarray) -> None:
-        self.notes.append(f"An image can have several labels. {(labels == 0).all(axis=1).sum():,} have no finding.")
+        self.notes.append(f"A case can have several labels. {(labels == 0).all(axis=1).sum():,} have no finding.")
         unknown = (labels < 0).sum(axis=0)
         if unknown.any():
             each = (f"{name} ({count:,})" for name, count in zip(names, unknown, strict=True) if count)
@@ -216,7 +216,7 @@ class FindingsReader(LabelReader):
             )
         if never := [name for name, own in zip(names, labels.T, strict=True) if 1 in own and 0 not in own]:
             self.warnings.append(
-                f"No image is known to be free of {listing(never, 20)}. "
+                f"No case is known to be free of {listing(never, 20)}. "
                 "An empty cell is unknown: if it means no, write 0."
             )
 

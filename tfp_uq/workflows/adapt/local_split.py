@@ -55,7 +55,7 @@ def check_not_only_referred(study: StudyContents, raw: Predictions, unlabelled: 
     stated = f"If these are all of a period's cases, or a random sample, add a column {MARK} that says {RANDOM}."
     if unlabelled:
         raise InputError(
-            f"{unlabelled:,} of the images have no label. If the hard or the kept cases were passed over, the others "
+            f"{unlabelled:,} of the cases have no label. If the hard or the kept cases were passed over, the others "
             f"are no random sample, and cannot certify a rule. {WAY_OUT}"
         )
     local, at_home = map(study.policy.apply, (raw, study.predictions("validation")))
@@ -77,11 +77,11 @@ def split_local(study: StudyContents, given: Cases, folds: int, seed: int) -> Lo
     table, groups = cases.table, linked_groups(cases.table)
     chosen, seen = may_only_train(table, groups), linked_to_seen(study, table, groups)
     free = ~(chosen | seen)
-    notes = [f"{chosen.sum():,} images were chosen by `select`, or are of such a patient, so they only train."]
+    notes = [f"{chosen.sum():,} cases were chosen by `select`, or are of such a patient, so they only train."]
     notes, cautions = notes * bool(chosen.any()), _cautions(study, cases, seen)
 
     judging, parts = len(set(groups[free])), np.full(len(cases), "train", object)
-    unit = "distinct images" if cases.patients is None else "patients"
+    unit = "distinct cases" if cases.patients is None else "patients"
     too_few = f"Too few {unit} ({judging:,}) are free to validate, to certify in {folds} folds and to be held out."
     refusal = InputError(" ".join([too_few, *notes, *cautions[: int(seen.any())]]))
     if judging < 2 * folds:
@@ -109,7 +109,7 @@ def _cautions(study: StudyContents, cases: Cases, seen: np.ndarray) -> list[str]
     if seen.any():
         is_by_id_alone = not was_seen(study, cases.table, "digest").any()
         cautions.append(
-            f"The earlier study has seen {seen.sum():,} of these images or their patients, so those only train."
+            f"The earlier study has seen {seen.sum():,} of these cases or their patients, so those only train."
             + SAME_IDS * is_by_id_alone
         )
     if absent := [name for name, count in counts_of(cases)["classes"].items() if not count]:

@@ -28,7 +28,7 @@ def method(old: StudyContents, plain_width: float | None, local: LocalSplit, wid
     return {
         "Model": f"That of the study '{old.path.resolve().name}', with a new last layer.",
         "Adaptation": (
-            f"Only the last layer was updated, on {len(local.rows('train', 'calibration')):,} local images. {prior} "
+            f"Only the last layer was updated, on {len(local.rows('train', 'calibration')):,} local cases. {prior} "
             "was chosen on local validation cases. The classes' intercepts and the scale of the logits were free to "
             f"move too. {' '.join(local.notes)}"
         ).strip(),
@@ -71,7 +71,7 @@ def patients_needed(new: StudyContents, local: LocalSplit) -> str | None:
         policy.apply(new.predictions("calibration")), policy.score, policy.goals, policy.referral.cap
     )
     target = " and ".join(dict.fromkeys(map(percent, policy.goals.bounded.values())))
-    unit = "images" if local.cases.patients is None else "patients"
+    unit = "cases" if local.cases.patients is None else "patients"
     learning = "More labels may also make the model better, which this does not count on."
     if math.isinf(factor):
         return (
