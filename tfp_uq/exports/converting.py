@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,6 +39,9 @@ def converted(function: Callable[[tf.Tensor], dict[str, tf.Tensor]], spec: tf.Te
             output_names=outputs,
             tensors_to_rename=names,
         ).make_model("")
+    for node in model.graph.node:
+        if node.op_type == "PyFuncStateless" and (network := re.search(r"onnx_call_\d+", node.name)):
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, doc_string=network[0]))
     if strangers := sorted(set(_unconverted(model.graph))):
         raise InputError(
             f"This model cannot be written as ONNX, since the converter does not take its TensorFlow op "

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 
 from tfp_uq.errors import InputError
-from tfp_uq.exports.runtime import NEEDS_EXTRA
 from tfp_uq.io.manifest import Outputs
+from tfp_uq.io.onnx_runtime import check_extra, is_onnx
 
 FORMATS = ("savedmodel", "onnx")
 ONNX_FILE = "model.onnx"
@@ -20,8 +19,7 @@ def check_export_request(out: Path, format: str) -> None:
         raise InputError(f"{blocking} is a file. Give --out a folder.")
     if format != "onnx":
         return
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
-        raise InputError(NEEDS_EXTRA)
-    if out.suffix.lower() == ".onnx":
+    check_extra("tf2onnx")
+    if is_onnx(out):
         raise InputError(f"Give --out a folder, such as {out.with_suffix('')}. The file in it is named {ONNX_FILE}.")
     Outputs(out, "export").check([ONNX_FILE])

@@ -21,9 +21,12 @@ from tfp_uq.exports.converting import converted
 from tfp_uq.exports.destination import ONNX_FILE
 from tfp_uq.exports.runtime import ExportedStudy
 from tfp_uq.exports.savedmodel import in_words
+from tfp_uq.exports.splicing import spliced
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.io.manifest import Outputs
+from tfp_uq.layers.randomness import find_layers
 from tfp_uq.policy.policy import for_lone_images
+from tfp_uq.structure.onnx_network import OnnxNetwork
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.record import Record
 from tfp_uq.study.reference import reference_of
@@ -48,10 +51,11 @@ def to_onnx(served: Served) -> onnx.ModelProto:
     predictor, policy, rule = served.predictor, for_lone_images(served.policy), served.preprocessing
     # Outside a loop each draw is a constant, which ONNX Runtime lays out once for its fastest kernels.
     sampler = Sampler(predictor.model, predictor.draws, predictor.seed, unrolled=True)
+    networks = find_layers(predictor.model, OnnxNetwork)
     if (size := sampler.bytes + 4 * predictor.model.count_params()) > _LARGEST_FILE:
         raise InputError(
             f"With its {sampler.draws} draws this model takes {size / 1e9:.1f} GB, and an ONNX file holds under 2. "
-            "Export one member with --one-member, or a SavedModel."
+            + ("Use the study itself." if networks else "Export one member with --one-member, or a SavedModel.")
         )
     kept = [ops.convert_to_numpy(values) for values in sampler.stacked_draws()]
 
@@ -60,7 +64,7 @@ def to_onnx(served: Served) -> onnx.ModelProto:
         seen = observe(predictor, sampler, kept or None, pixels, rule.serving.screened(pixels)[1])
         return in_words(decide(policy, seen, xp=_ConvertibleOps()), policy.class_names) | raw_outputs(served, seen)
 
-    model = converted(answer, rule.serving.spec)
+    model = spliced(converted(answer, rule.serving.spec), networks)
     model.producer_name, model.producer_version = PRODUCER, __version__
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"

@@ -17,7 +17,7 @@ from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import DEFAULT_DRAWS
 from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.predictions import Predictions
-from tfp_uq.structure import frozen_graph  # noqa: F401 - registers a layer that a study may hold
+from tfp_uq.structure import frozen_graph, onnx_network  # noqa: F401 - registers layers that a study may hold
 from tfp_uq.structure.ending import fit_for
 from tfp_uq.structure.steps import require_model
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,8 +15,9 @@ from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.keras_private import as_functional, layers_within
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.models import keras3
-from tfp_uq.models.scales import scale_named
+from tfp_uq.models.scales import PIXELS, scale_named
 from tfp_uq.structure.ending import units_of, with_logits
+from tfp_uq.structure.onnx_network import OnnxNetwork
 from tfp_uq.structure.steps import shape_taken
 from tfp_uq.tasks import Link
 
@@ -26,6 +28,22 @@ def input_size(model: keras.Model) -> tuple[int, int] | None:
     """The height and width that the model takes; None if it takes any."""
     height, width = _image_shape(model)[:2]
     return (height, width) if height and width else None
+
+
+def pixel_scale(model: keras.Model, stated: Any) -> str:
+    """That of `--pixels`. A Keras model's is 0-255 by custom. An ONNX network has no custom, but may show its own."""
+    network = next((layer for layer in model.layers[:2] if isinstance(layer, OnnxNetwork)), None)
+    if network is not None and network.rescales and stated not in (None, "0-255"):
+        raise InputError(
+            f"The ONNX network takes pixels from 0 to 255 and scales them itself, so '{stated}' would scale them "
+            "twice. Leave out --pixels."
+        )
+    if network is not None and not network.rescales and stated is None:
+        raise InputError(
+            f"The ONNX file does not show the scale that it takes pixels on. Give --pixels: {', '.join(PIXELS)}. "
+            "Most networks from timm and torchvision take 'torch', which is ImageNet's mean and deviation."
+        )
+    return stated or "0-255"
 
 
 def from_pixels(
@@ -39,7 +57,7 @@ def from_pixels(
     if taken[0] not in (None, height) or taken[1] not in (None, width):
         raise InputError(f"The model takes images shaped {taken}, not {tuple(input_shape)}. Set --size.")
     images = keras.Input(tuple(input_shape), name="pixels")
-    given, functional = _scaled(images, pixels, taken), as_functional(model)
+    given, functional = scaled(images, pixels, taken), as_functional(model)
     try:
         outputs = model(given if functional is None else keras.tree.pack_sequence_as(functional.input, [given]))
     except (ValueError, TypeError, RuntimeError) as error:
@@ -92,7 +110,7 @@ def _image_shape(model: keras.Model) -> tuple[int | None, ...]:
     return shape
 
 
-def _scaled(images: Tensor, pixels: str, taken: tuple[int | None, ...]) -> Tensor:
+def scaled(images: Tensor, pixels: str, taken: tuple[int | None, ...]) -> Tensor:
     scale = scale_named(pixels)
     mean, stddev = np.asarray(scale.mean), np.asarray(scale.stddev)
     if taken[2:] in ((), (1,)):

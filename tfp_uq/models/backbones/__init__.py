@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tfp_uq.io.onnx_runtime import check_extra, is_onnx
 from tfp_uq.io.storage import PathLike
 from tfp_uq.models.backbones.applications import APPLICATIONS, from_applications
 from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
@@ -17,11 +18,17 @@ _SMALLEST_SIDE = 64  # below it, the last stages of an ImageNet network see a si
 
 
 def load_backbone(
-    name: str, size: tuple[int, int], weights: PathLike | None, normalization: Normalization | None
+    name: str, size: tuple[int, int], weights: PathLike | None, normalization: Normalization | str | None
 ) -> Backbone:
     if weights is not None and not Path(weights).exists():
         raise BackboneUnavailable(f"{weights}: no such file or folder of weights.")
     size = (max(size[0], _SMALLEST_SIDE), max(size[1], _SMALLEST_SIDE))
+    if is_onnx(name):
+        check_extra()
+        from tfp_uq.models.backbones.onnx import from_onnx
+
+        return from_onnx(Path(name), size, normalization)
+    assert not isinstance(normalization, str)
     is_file = weights is not None and Path(weights).is_file()
     application = APPLICATIONS.get(as_application(name))
     if application is not None and (name not in PRESETS or is_file):

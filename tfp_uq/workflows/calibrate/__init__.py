@@ -41,7 +41,7 @@ class UserModel:
 
     model: Any
     classes: Sequence[str] | None
-    pixels: str
+    pixels: str | None
     posterior: str | None
     draws: int
     seed: int
@@ -85,15 +85,18 @@ def calibrate(
 
     before_keras()
     from tfp_uq.inference.predictor import Predictor
-    from tfp_uq.models.adapting import from_pixels, input_size, save_checked
+    from tfp_uq.models.adapting import from_pixels, input_size, pixel_scale, save_checked
+    from tfp_uq.structure.steps import shape_taken
+    from tfp_uq.workflows.calibrate.scale_check import check_scale
     from tfp_uq.workflows.making import make_study
 
     history, given = _history_of(given.model), dataclasses.replace(given, model=load_user_model(given.model))
+    pixels = pixel_scale(given.model, given.pixels)
     split, knows_training = _as_the_model_sees(given, input_size(given.model), data, trained_on)
     names = split.test.class_names
     check_destination(out, overwrite, *split)
     columns = check_plan(split, goals, subgroups)
-    model = from_pixels(given.model, split.test.input_shape, given.pixels, split.test.task.link)
+    model = from_pixels(given.model, split.test.input_shape, pixels, split.test.task.link)
     if model.output_shape[-1] != len(names):
         raise InputError(
             f"The model tells {model.output_shape[-1]} classes apart, but there are {len(names)}: "
@@ -101,7 +104,7 @@ def calibrate(
         )
     facts = {
         "Model": f"The user's own '{given.model.name}', {given.model.count_params():,} parameters, none changed.",
-        "Input": f"It takes pixels as '{given.pixels}' (--pixels), at {{1}}x{{0}}.".format(*split.test.input_shape),
+        "Input": f"It takes pixels as '{pixels}' (--pixels), at {{1}}x{{0}}.".format(*split.test.input_shape),
         "Outputs": f"In order: {listing(names, 100)}"
         + (", as given." if given.classes else ". That order is assumed; --classes gives another."),
     }
@@ -117,13 +120,14 @@ def calibrate(
             facts["Posterior"] += f" {_REFERENCE_LAPLACE}"
         if given.unseen:
             facts["Overlap"] = _STATED
-        recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": given.pixels}
+        recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": pixels}
         log.info("Predicting held-out cases and fitting the policy.")
         predictor = Predictor(model, given.draws, given.seed)
         account = ModelAccount(CALIBRATED, recipe, facts, history=history)
         study = make_study(predictor, split, goals, account, subgroups=columns)
         if swapped := study.policy.task.metrics.swapped(study.predictions("validation")):
             raise InputError(swapped)
+        check_scale(study.predictor, split.validation, pixels, shape_taken(given.model)[2:] in ((), (1,)))
         flow = {
             "reference" if name == "train" and not knows_training else name: counts
             for name, counts in study.record.flow.items()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from tfp_uq.errors import InputError
+from tfp_uq.io.onnx_runtime import check_extra, is_onnx
 from tfp_uq.io.storage import PathLike
 
 
@@ -36,6 +37,7 @@ SAVED_MODEL = Format(
     "It is a SavedModel, which is a program: TensorFlow runs part of it while loading, and it could read or write "
     "your files. Loading it trusts its author as running their program would.",
 )
+ONNX = Format(f"{__package__}.onnx_models:load", "It is an ONNX file, which holds arithmetic and no code.")
 
 
 def load_user_model(given: Any) -> Any:
@@ -59,6 +61,9 @@ def format_of(path: PathLike) -> Format:
         inner = [path.parent] if path.is_file() else sorted(each.parent for each in path.glob("*/saved_model.pb"))
         advice = f"Give {inner[-1]}." if inner else "It holds no saved_model.pb."
         raise InputError(f"{path} is not the folder of a SavedModel. {advice}")
+    if is_onnx(path):
+        check_extra()
+        return ONNX
     return KERAS_2 if stored_config(path)[0].startswith(("1.", "2.")) else KERAS_3
 
 
@@ -77,6 +82,6 @@ def stored_config(path: Path) -> tuple[str, Any]:
         raise
     except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
         raise InputError(
-            f"{path} is damaged, or is not a saved model. Give a .keras or .h5 file, or a SavedModel's folder."
+            f"{path} is damaged, or is not a saved model. Give a .keras, .h5 or .onnx file, or a SavedModel's folder."
         ) from None
     raise InputError(f"{path} holds no model, and at most its weights. Save the whole model with `model.save`.")

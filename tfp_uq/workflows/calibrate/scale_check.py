@@ -1,0 +1,48 @@
+"""Whether a trained model fits the labels far better with its pixels on another scale."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.stats
+
+from tfp_uq.data.cases import Cases
+from tfp_uq.errors import InputError
+from tfp_uq.inference.predictor import Predictor
+from tfp_uq.models.scales import PIXELS, Scale, scale_named
+from tfp_uq.predictions import sample_rows
+
+_SAMPLE = 100
+_OF_LUCK = 0.7
+_CHANCE = 0.01 / (len(PIXELS) - 1)  # of blaming a scale that is as good as any
+
+
+def check_scale(predictor: Predictor, validation: Cases, stated: str, is_grey: bool) -> None:
+    cases = validation[sample_rows(len(validation), _SAMPLE)]
+    images, task = cases.images(), cases.task
+
+    def decided(name: str) -> np.ndarray:
+        disguised = _disguised(images, scale_named(name), scale_named(stated))
+        return task.decide(predictor.predict_read(disguised).probabilities)
+
+    def errors_of(answers: np.ndarray) -> np.ndarray:
+        return task.wrong(answers, cases.labels).reshape(len(cases), -1).sum(axis=1)
+
+    errors = errors_of(decided(stated))
+    if 0.5 ** np.count_nonzero(errors) > _CHANCE:
+        return
+    others = {name: decided(name) for name in PIXELS if name != stated and not (is_grey and name in ("caffe", "torch"))}
+    name = min(others, key=lambda name: errors_of(others[name]).sum())
+    fewer, by_luck = errors_of(others[name]), errors_of(np.random.default_rng(0).permutation(others[name]))
+    gained, lost = int((fewer < errors).sum()), int((fewer > errors).sum())
+    # A scale that blanks the images gives the commonest class, which can be right more often and tell nothing apart.
+    if scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= _CHANCE and fewer.sum() < _OF_LUCK * by_luck.sum():
+        raise InputError(
+            f"The scale of the pixels looks wrong. As '{stated}' the model is right in {np.mean(errors == 0):.0%} of "
+            f"validation cases, and would be in {np.mean(fewer == 0):.0%} with `--pixels {name}`."
+        )
+
+
+def _disguised(images: np.ndarray, wanted: Scale, stated: Scale) -> np.ndarray:
+    """Pixels that the stated scale turns into what the wanted one would give."""
+    values = (images[..., :: -1 if wanted.is_bgr else 1] - np.float32(wanted.mean)) / np.float32(wanted.stddev)
+    return (values * np.float32(stated.stddev) + np.float32(stated.mean))[..., :: -1 if stated.is_bgr else 1]
