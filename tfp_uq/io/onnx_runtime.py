@@ -31,7 +31,7 @@ def check_extra(*more: str) -> None:
         raise InputError(NEEDS_EXTRA)
 
 
-def open_session(model: Path | bytes, weights: Mapping[str, np.ndarray] | None = None, *, gpu: bool = False) -> Any:
+def open_session(model: Path | bytes, weights: Mapping[str, np.ndarray] | None = None) -> Any:
     """`weights` are the model's external data. Raises ONNX Runtime's own errors, whose only base is `Exception`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds otherwise report their use to their maker
     try:
@@ -49,7 +49,7 @@ def open_session(model: Path | bytes, weights: Mapping[str, np.ndarray] | None =
         options.add_external_initializers(list(weights), values)
         # A model in memory would otherwise look for any other external data in the working folder.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
-    providers = [each for each in _GPU_PROVIDERS.items() if gpu and each[0] in onnxruntime.get_available_providers()]
+    providers = [each for each in _GPU_PROVIDERS.items() if each[0] in onnxruntime.get_available_providers()]
     session = onnxruntime.InferenceSession(model, options, [*providers, "CPUExecutionProvider"], enable_fallback=False)
     session.weights = values  # it does not copy them all
     return session

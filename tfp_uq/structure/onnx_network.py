@@ -90,7 +90,7 @@ class OnnxNetwork(keras.layers.Layer):
             tensor.external_data.add(key="location", value="weights")
         del model.graph.input[1:]
         try:
-            return open_session(model.SerializeToString(), weights, gpu=True)
+            return open_session(model.SerializeToString(), weights)
         except InputError:
             raise
         except Exception as error:

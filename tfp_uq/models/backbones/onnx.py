@@ -17,6 +17,7 @@ from tfp_uq.models.backbones.base import Backbone
 from tfp_uq.models.parts import Normalization, normalizer
 from tfp_uq.structure.onnx_files import OnnxFile
 
+_MOST_READ = (224, 224)  # unless --size says otherwise
 _MOST_LEADING_TOKENS = 9  # a class token and eight registers
 
 
@@ -46,6 +47,10 @@ def from_onnx(path: Path, size: tuple[int, int], scale: Normalization | str | No
             stacklevel=2,
         )
     log.info(f"{path} takes {layout}, with pixels as '{scale}'. Its output '{name}' is shaped {shape}.")
+    if size == _MOST_READ and images.shape[1] > size[0]:
+        log.info(
+            f"Images are read at 224x224 and enlarged. If the files are larger, --size {images.shape[1]} is better."
+        )
     log.info(f"ONNX Runtime runs it with its {layer.session().get_providers()[0]}.")
 
     def normalize(pixels: Tensor) -> Tensor:

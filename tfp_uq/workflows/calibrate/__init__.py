@@ -83,7 +83,7 @@ def calibrate(
     if not isinstance(data, Split):
         check_unseen(data, trained_on, given.unseen, bool(goals.bounded))
 
-    before_keras()
+    before_keras(prefer_tensorflow=True)
     from tfp_uq.inference.predictor import Predictor
     from tfp_uq.models.adapting import from_pixels, input_size, pixel_scale, save_checked
     from tfp_uq.structure.steps import shape_taken

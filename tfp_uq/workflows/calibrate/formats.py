@@ -14,6 +14,7 @@ import h5py
 
 from tfp_uq.errors import InputError
 from tfp_uq.io.onnx_runtime import check_extra, is_onnx
+from tfp_uq.io.startup import require_tensorflow
 from tfp_uq.io.storage import PathLike
 
 
@@ -22,6 +23,7 @@ class Format(NamedTuple):
 
     loader: str
     trust: str
+    needs_tensorflow: bool = False
 
 
 KERAS_3 = Format(
@@ -31,11 +33,13 @@ KERAS_2 = Format(
     f"{__package__}.keras2:load",
     "It is a Keras 2 file. Python code in a Lambda layer is refused, but Keras 2's loader was not made to withstand "
     "a harmful file, so loading it trusts its author as running their program would.",
+    needs_tensorflow=True,
 )
 SAVED_MODEL = Format(
     f"{__package__}.graphs:load",
     "It is a SavedModel, which is a program: TensorFlow runs part of it while loading, and it could read or write "
     "your files. Loading it trusts its author as running their program would.",
+    needs_tensorflow=True,
 )
 ONNX = Format(f"{__package__}.onnx_models:load", "It is an ONNX file, which holds arithmetic and no code.")
 
@@ -45,7 +49,9 @@ def load_user_model(given: Any) -> Any:
     from tfp_uq.structure.steps import require_model
 
     if isinstance(given, str | os.PathLike):
-        return pkgutil.resolve_name(format_of(given).loader)(Path(given))
+        if (form := format_of(given)).needs_tensorflow:
+            require_tensorflow("A Keras 2 file or SavedModel")
+        return pkgutil.resolve_name(form.loader)(Path(given))
     if any(kind.__module__.startswith("tf_keras.") and kind.__name__ == "Model" for kind in type(given).__mro__):
         return pkgutil.resolve_name(f"{__package__}.keras2:converted")(given)
     return require_model(given)
