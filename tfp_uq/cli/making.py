@@ -13,11 +13,10 @@ from tfp_uq.cli.options import Declare, Given, take
 from tfp_uq.cli.warning import warn_once
 from tfp_uq.models.posteriors import needing_no_training
 from tfp_uq.models.registry import ARCHITECTURES
-from tfp_uq.models.scales import PIXELS
 
 _MODELS = (
     f"{', '.join(ARCHITECTURES)}, resnet18, resnet50, dinov2-small, vgg16, another KerasHub preset or "
-    "keras.applications network, or a trained .keras file to train further"
+    "keras.applications network, an .onnx network, or a trained .keras file to train further"
 )
 
 
@@ -55,8 +54,8 @@ def declare_commands(declare: Declare) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="a trained classifier: a .keras or .h5 file, or a SavedModel's folder. Loading a Keras 2 file or a "
-        "SavedModel trusts its author as running their program would",
+        help="a trained classifier: a .keras, .h5 or .onnx file, or a SavedModel's folder. Loading a Keras 2 file or "
+        "a SavedModel trusts its author as running their program would",
     )
     options.add_data(parser)
     parser.add_argument("--out", required=True, metavar="STUDY", help="the study's folder")
@@ -66,7 +65,7 @@ def declare_commands(declare: Declare) -> None:
     parser.add_argument(
         "--classes", type=options.names, metavar="A,B,...", help="the model's outputs in order (default: alphabetical)"
     )
-    parser.add_argument("--pixels", choices=PIXELS, help="the scale that the model takes (default: 0-255)")
+    options.add_pixels(parser, "the scale that the model takes (default: 0-255; ONNX has none, unless it scales those)")
     parser.add_argument(
         "--posterior", choices=tuple(needing_no_training()), help="adds epistemic uncertainty to a plain model"
     )

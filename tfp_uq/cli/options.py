@@ -9,6 +9,7 @@ from typing import Any
 
 from tfp_uq.errors import InputError, listing
 from tfp_uq.models.posteriors import POSTERIORS
+from tfp_uq.models.scales import PIXELS
 from tfp_uq.tasks.kinds import TASKS
 
 Given = dict[str, Any]
@@ -56,6 +57,12 @@ def add_unseen(parser: Any) -> None:
     parser.add_argument(
         "--unseen", action="store_true", help="states that a trained model never saw these images or their patients"
     )
+
+
+def add_pixels(
+    parser: Any, summary: str = "the scale that an .onnx network takes, unless it scales 0-255 itself"
+) -> None:
+    parser.add_argument("--pixels", choices=PIXELS, help=summary)
 
 
 def add_subgroup(parser: argparse.ArgumentParser) -> None:
@@ -113,6 +120,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--draws", type=int, metavar="N", help="at prediction (default: 30)")
     group.add_argument("--fine-tune", action="store_true", help="train a backbone's trunk too")
     group.add_argument("--weights", metavar="PATH", help="a local copy of the backbone")
+    add_pixels(group)
     add_unseen(group)
     group.add_argument("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), help="of training")
     group.add_argument("--width", type=float, metavar="W", help="multiplies the channels of bucan or compact-cnn")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,30 +14,13 @@ from tfp_uq.errors import InputError
 from tfp_uq.exports.contract import PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, from_metadata
 from tfp_uq.inference.chunked import ChunkPredictor, NoImages
 from tfp_uq.inputs.input import Input
+from tfp_uq.io.onnx_runtime import open_session
 from tfp_uq.io.progress import bar
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.tasks import Task
 
-NEEDS_EXTRA = "ONNX needs an extra: install tfp-uq with it, as in `pip install '.[onnx]'`."
 _VALUES_IN_CACHE = 16 * 50 * 50 * 3
-_FATAL_ONLY = 4  # errors are raised, and need not be logged too
-
-
-def open_session(model: Path | bytes) -> Any:
-    """Raises ONNX Runtime's own errors, which share no base class but `Exception`."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds otherwise report their use to their maker
-    try:
-        import onnxruntime
-    except ImportError:
-        raise InputError(NEEDS_EXTRA) from None
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    # By default it takes all of the machine's cores, even those that a scheduler gave to other jobs.
-    options.intra_op_num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # images are read between runs
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

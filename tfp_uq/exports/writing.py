@@ -20,14 +20,18 @@ from tfp_uq.exports.savedmodel import build_archive, free_of_xla, signatures_of
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inputs.feeding import input_shape_of
 from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.layers.randomness import find_layers
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import describe
+from tfp_uq.structure.onnx_network import OnnxNetwork
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.describing import versions
 
 
 def write_saved_model(served: Served, study: StudyContents | None, out: Path) -> tuple[Path, float]:
     """Returns the new version's folder, and the largest difference in probability from `predict`."""
+    if find_layers(served.predictor.model, OnnxNetwork):
+        raise InputError("A SavedModel cannot hold this model's ONNX network. Export it with --format onnx.")
     out.mkdir(parents=True, exist_ok=True)
     # A server watching `out` ignores folders that are not numbers.
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:

@@ -48,7 +48,10 @@ def pretrained(
 
 
 def pretrained_trunk(
-    input_shape: Sequence[int], name: str, weights: PathLike | None = None, normalization: Normalization | None = None
+    input_shape: Sequence[int],
+    name: str,
+    weights: PathLike | None = None,
+    normalization: Normalization | str | None = None,
 ) -> keras.Model:
     backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")

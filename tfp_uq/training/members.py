@@ -47,7 +47,8 @@ def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
         return _no_trunk(recipe, input_shape)
     if len(input_shape) < 3:
         raise InputError(f"'{recipe.model}' reads images, and these cases are features already. Leave out --model.")
-    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, recipe.options.get("normalization"))
+    scale = recipe.pixels or recipe.options.get("normalization")
+    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, scale)
     trunk.trainable = False
     return trunk
 
@@ -160,6 +161,7 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
     name = Path(recipe.model).name if Path(recipe.model).exists() else recipe.model
     kind = (" (frozen)" if recipe.is_frozen else " (fine-tuned)") * recipe.is_backbone
     options = "".join(f" {option} = {value}." for option, value in recipe.options.items())
+    options += f" It takes pixels as '{recipe.pixels}' (--pixels)." if recipe.pixels else ""
     kept_by = "by validation NLL and a settled KL" if len(validation) else "as the last"
     facts = {
         "Model": f"{name}{kind}, {trained.model.count_params():,} stored parameters.{options}",

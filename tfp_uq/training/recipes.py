@@ -7,11 +7,13 @@ import dataclasses
 import json
 import math
 import numbers
+import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from tfp_uq.errors import InputError, check_seed, check_whole, did_you_mean, listing
+from tfp_uq.io.onnx_runtime import is_onnx
 from tfp_uq.models.posteriors import POSTERIORS, Posterior, posterior_named
 from tfp_uq.models.registry import (
     ARCHITECTURES,
@@ -23,6 +25,7 @@ from tfp_uq.models.registry import (
     may_be_of_hub,
     no_such_model,
 )
+from tfp_uq.models.scales import scale_named
 from tfp_uq.policy.goals import Goals
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -38,11 +41,12 @@ class Recipe:
 
     Attributes:
         model: `bayesian-cnn`, `modified-bayesian-cnn`, `bucan`, `compact-cnn`, a backbone (see
-            `models.pretrained`), or the path of a trained `.keras` model to convert.
+            `models.pretrained`) or its `.onnx` file, or the path of a trained `.keras` model to convert.
         posterior: `variational`; `laplace`; `last-layer` (for a `.keras` model); `dropout`; `ensemble`; or `none`.
         class_weights: Weigh classes equally in the loss, corrected so that probabilities stay calibrated.
         members: Of an ensemble.
         fine_tune, weights: For a backbone; see `models.pretrained`.
+        pixels: For an `.onnx` network, the scale that it takes, as for `Study.from_model`.
         unseen: For a `.keras` model, states that it never saw the images or patients that certify and test it.
         precision: A Keras dtype policy for training. The stored model is float32.
         options: Further arguments of the model's function, such as `width`, `prior` or `beta`.
@@ -62,8 +66,10 @@ class Recipe:
     draws: int = 30
     seed: int = 0
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pixels: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "model", os.fspath(self.model))
         if (spelled := self.model.casefold().replace("_", "-")) in ARCHITECTURES:
             object.__setattr__(self, "model", spelled)
         if self.precision not in PRECISIONS:
@@ -86,6 +92,10 @@ class Recipe:
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)}.")
         if (self.fine_tune or self.weights) and not self.is_backbone:
             raise InputError(f"--fine-tune and --weights are for pretrained backbones, which '{self.model}' is not.")
+        if is_onnx(self.model) and (self.fine_tune or self.weights):
+            raise InputError("An ONNX network stays frozen, with its own weights. Leave out --fine-tune and --weights.")
+        if self.pixels is not None and scale_named(self.pixels) and not is_onnx(self.model):
+            raise InputError(f"--pixels is for an .onnx network. '{self.model}' takes pixels from 0 to 255.")
         if (self.route.convert if self.is_saved_model else self.route.options) is None:
             raise InputError(f"--posterior {self.posterior} does not apply to '{self.model}'.")
 
@@ -160,8 +170,8 @@ def check_folds(folds: Any) -> None:
 def sort_settings(model: str, settings: dict[str, Any]) -> tuple[Recipe, Goals]:
     goals = goals_among(settings)
     recipe = Recipe(model, **{name: settings[name] for name in Recipe.__dataclass_fields__ if name in settings})
-    if recipe.is_saved_model:
-        check_model_file(model)
+    if recipe.is_saved_model or is_onnx(recipe.model):
+        check_model_file(recipe.model)
     check_model(recipe)
     if recipe.is_saved_model and goals.bounded and not recipe.unseen:
         raise InputError(
@@ -195,6 +205,8 @@ def parse_model(text: str, shared: dict[str, Any]) -> tuple[str, dict[str, Any]]
             key, value = parse_option(last)
             (settings if key in Recipe.__dataclass_fields__ else settings["options"])[key] = value
         else:
+            if not is_onnx(text) and "pixels" in shared:  # it is meant for the ONNX networks among the models
+                del settings["pixels"]
             return text, settings
         text = name
 

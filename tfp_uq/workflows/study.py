@@ -66,7 +66,7 @@ class Study(StudyContents):
         trained_on: Any = None,
         unseen: bool = False,
         classes: Sequence[str] | None = None,
-        pixels: str = "0-255",
+        pixels: str | None = None,
         posterior: str | None = None,
         draws: int = 30,
         seed: int = 0,
@@ -77,9 +77,9 @@ class Study(StudyContents):
         """Make a study of a trained model, as the command `calibrate` does. No weight is changed.
 
         Args:
-            model: A Keras 2 or 3 model, its `.keras` or `.h5` file, or a SavedModel's folder. Load a Keras 2 file or a
-                SavedModel only if you trust its author. It may end in logits, a softmax or a one-unit sigmoid. For
-                several labels, in a logit or a sigmoid for each.
+            model: A Keras 2 or 3 model, its `.keras` or `.h5` file, a SavedModel's folder, or an `.onnx` file. Load a
+                Keras 2 file or a SavedModel only if you trust its author. It may end in logits, a softmax or a one-unit
+                sigmoid. For several labels, in a logit or a sigmoid for each.
             split: A `Split` whose `train` part trained the model. Or cases that the model has never seen, as
                 `Cases` or anything that `data.load` takes, which are then split.
             trained_on: With unseen cases, the model's training images. Any overlap is refused.
@@ -88,7 +88,8 @@ class Study(StudyContents):
             classes: The model's outputs, in order. By default a `Split`'s own order, and otherwise Keras's, which
                 is alphabetical.
             pixels: What the model takes: `"0-255"`, `"0-1"`, `"signed"` (-1 to 1), or as
-                `keras.applications` prepare them, `"caffe"` or `"torch"`.
+                `keras.applications` prepare them, `"caffe"` or `"torch"`. By default `"0-255"`, but an ONNX network
+                that does not scale its own pixels has no default.
             posterior: `"laplace"` or `"dropout"` adds epistemic uncertainty to a plain model.
             goals: As for `Policy.fit`, and `data.load`'s options. `trained_on_labels` is the training images' sheet.
         """
