@@ -44,7 +44,7 @@ class _View:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """A batch's length decides the order of sums, so all have one: the last bits must not depend on the cache."""
-        length = max(chunk_length(self.trunk.input_shape[1:]) // 8, 4)
+        length = max(chunk_length(self.trunk.input_shape[1:]) // 5, 4)
         filled = np.concatenate([images, np.zeros_like(images, shape=(-len(images) % length, *images.shape[1:]))])
         return np.concatenate([self._run(batch) for batch in np.split(filled, len(filled) // length)])[: len(images)]
 
@@ -55,10 +55,8 @@ class _View:
     def _cache(self) -> FeatureCache:
         """Known by the weights, and the answer to one made-up image, which shows settings such as the normalisation."""
         probe = np.random.default_rng(0).uniform(0, 255, (1, *self.trunk.input_shape[1:])).astype(np.float32)
-        identity = hashlib.sha256(str(probe.shape).encode() + self._run(probe).tobytes())
-        for weight in self.trunk.get_weights():
-            identity.update(np.ascontiguousarray(weight).data)
-        return FeatureCache(identity.digest())
+        known = (str(probe.shape).encode(), self._run(probe).tobytes(), weights_digest(self.trunk).encode())
+        return FeatureCache(hashlib.sha256(b"".join(known)).digest())
 
     def _run(self, images: np.ndarray) -> np.ndarray:
         return self._sampler(images)[0][0]
@@ -69,6 +67,7 @@ class FrozenFeatures:
 
     def __init__(self, trunk: keras.Model, cases: Cases | Sequence[Cases], saved: Path | None = None) -> None:
         self.trunk = trunk
+        self.facts: dict[str, str] = {}  # for a report
         self._parts = [cases] if isinstance(cases, Cases) else list(cases)  # holding them keeps their ids their own
         self._rows = pd.Index([key for part in self._parts for key in _keys(part)], tupleize_cols=False)
         if saved is not None and saved.exists():
@@ -110,6 +109,13 @@ class FrozenFeatures:
                 statistics.append(self._parts[0].preprocessing.statistics(images))
                 progress.update(len(images))
         return np.concatenate(features), np.concatenate(statistics)
+
+
+def weights_digest(trunk: keras.Model) -> str:
+    digest = hashlib.sha256()
+    for weight in trunk.get_weights():
+        digest.update(np.ascontiguousarray(weight).data)
+    return digest.hexdigest()
 
 
 def _is_empty(trunk: keras.Model) -> bool:

@@ -16,6 +16,7 @@ from keras import ops
 
 from tfp_uq.errors import InputError
 from tfp_uq.inference.compiling import compiled, filled, for_each, has_gpu, swapped
+from tfp_uq.inference.fusing import fused
 from tfp_uq.inference.graph import Graph
 from tfp_uq.layers.ensemble import MemberChoice
 from tfp_uq.layers.logits import two_or_more_classes
@@ -91,9 +92,11 @@ class Sampler:
             for values in zip(*map(branch.draw, range(self.draws_each)), strict=True)
         ]
 
-    def forward(self, images: Tensor, kept: Sequence[Tensor] | None, with_features: bool) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, images: Tensor, kept: Sequence[Tensor] | None, with_features: bool, trunk: Sequence[Step] = ()
+    ) -> tuple[Tensor, Tensor]:
         """Float32 logits `[draw, case, class]` and, if asked, the last features under the posterior means."""
-        shared = run(self.graph.trunk, {self.graph.input: images})
+        shared = run(trunk or self.graph.trunk, {self.graph.input: images})
         stacks = iter(kept or ())
         parts = [self._logits(each, shared, [next(stacks) for _ in each.sources if kept]) for each in self.branches]
         logits = parts[0]
@@ -160,7 +163,7 @@ class Sampler:
 
     def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
         def forward(images: Tensor, *kept: Tensor) -> tuple[Tensor, Tensor]:
-            return self.forward(images, kept or None, with_features)
+            return self.forward(images, kept or None, with_features, fused(self.graph.trunk))
 
         return compiled(forward, [(None, *shape), *(values.shape for values in self._kept)], self._model_weights)
 

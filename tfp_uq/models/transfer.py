@@ -12,8 +12,11 @@ from tfp_uq.io.storage import PathLike
 from tfp_uq.layers.priors import as_prior
 from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.layers.resize import Resize
+from tfp_uq.layers.views import VIEWS, HalfTurn
 from tfp_uq.models.backbones import load_backbone
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
+
+_ENLARGEMENT = 1.4
 
 
 def pretrained(
@@ -35,7 +38,7 @@ def pretrained(
         backbone: `"resnet18"`, `"resnet50"`, `"dinov2-small"`, a KerasHub preset that reads one image (a name,
             `hf://...` or a folder), or the name of a `keras.applications` network such as `"vgg16"`.
         weights: A local copy of that backbone: a preset's folder, or an application's `.h5` file.
-        fine_tune: Train the trunk too, except for its batch norm and DINOv2's position embeddings.
+        fine_tune: Train the trunk too, except for its batch norm.
         normalization: `(mean, stddev)` of the pixels, for a preset that does not state its own.
         head: `beta`, `prior`, `initial_width`, `rho_scale`, `dropout` and `deterministic`, as for
             `bayesian_cnn`, and `prior_scale`, the prior's standard deviation.
@@ -52,16 +55,27 @@ def pretrained_trunk(
     name: str,
     weights: PathLike | None = None,
     normalization: Normalization | str | None = None,
+    views: bool = False,
 ) -> keras.Model:
+    """With `views`, a backbone that takes any size gives the mean of its plain features and those of a second view."""
     backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")
-    x = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)
+    images = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)
     size = backbone.network.input_shape[1:3]
-    if size != tuple(input_shape[:2]):
-        x = Resize(size, name="enlarge")(x)
-    stages = keras.tree.flatten(backbone.network(x))
-    pooled = [vector for stage in stages for vector in _pooled(stage, backbone.leading_tokens)]
-    return keras.Model(pixels, ops.concatenate(pooled, axis=-1), name="trunk")
+    plain = images if size == tuple(input_shape[:2]) else Resize(size, name="enlarge")(images)
+
+    def features(stages: Any) -> Tensor:
+        pooled = [vector for stage in keras.tree.flatten(stages) for vector in _pooled(stage, backbone.leading_tokens)]
+        return ops.concatenate(pooled, axis=-1)
+
+    if not views or backbone.any_size is None:
+        return keras.Model(pixels, features(backbone.network(plain)), name="trunk")
+    stages, patch = backbone.any_size
+    side = round(size[0] * _ENLARGEMENT / patch) * patch
+    turned = stages(Resize((side, side), name="enlarge_turned")(HalfTurn()(images)))
+    upright = [HalfTurn(backbone.leading_tokens)(stage) for stage in turned]  # for Grad-CAM
+    mean = keras.layers.Average(name=VIEWS)([features(stages(plain)), features(upright)])
+    return keras.Model(pixels, mean, name="trunk")
 
 
 def feature_head(

@@ -31,7 +31,7 @@ def build(
         function, options = _function(recipe)
         options = {**options, **_width_speed(recipe, examples), **(recipe.route.options or {}), **recipe.options}
         if recipe.is_frozen:
-            options.pop("normalization", None)
+            options = {name: value for name, value in options.items() if name not in ("normalization", "views")}
         elif recipe.is_backbone:
             function = models.pretrained
             options |= {"backbone": recipe.model, "weights": recipe.weights, "fine_tune": True}

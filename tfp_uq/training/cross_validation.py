@@ -18,6 +18,7 @@ from tfp_uq.study.format import packed
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.members import account_of, load_trunk, train_model
 from tfp_uq.training.recipes import Recipe
+from tfp_uq.training.views import best_views
 
 
 def cross_validate(
@@ -41,7 +42,7 @@ def cross_validate(
                 features[rule] = FrozenFeatures(
                     load_trunk(recipe, cases.input_shape), dataclasses.replace(cases, preprocessing=rule), cache
                 )
-            frozen = features.get(rule)
+            frozen = best_views(recipe, split, features[rule]) if recipe.is_frozen else None
             trained = train_model(recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen)
             predictor = Predictor(trained.model, recipe.draws, recipe.seed, rule, frozen=frozen).familiar_with(
                 split.train

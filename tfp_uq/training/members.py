@@ -48,7 +48,7 @@ def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
     if len(input_shape) < 3:
         raise InputError(f"'{recipe.model}' reads images, and these cases are features already. Leave out --model.")
     scale = recipe.pixels or recipe.options.get("normalization")
-    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, scale)
+    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, scale, recipe.options.get("views", True))
     trunk.trainable = False
     return trunk
 
@@ -109,7 +109,7 @@ def train_model(
             log.info(f"Member {number + 1} of {len(splits)}")
         network, progress = fit(
             *prepare(recipe, own.train, own.validation, frozen),
-            _checkpoint(work, folds, number),
+            _checkpoint(work, recipe, folds, number),
             devices,
             _seed(recipe, number),
             forecast=functools.partial(
@@ -137,11 +137,11 @@ def train_fold(
     own = member_splits(split, folds, recipe.seed)[number]
     log.info(f"Member {fold} of {folds}")
     prepared, forecast = prepare(recipe, own.train, own.validation, frozen), functools.partial(_forecast, True, 0)
-    fit(*prepared, _checkpoint(work, folds, number), devices, _seed(recipe, number), forecast=forecast)
+    fit(*prepared, _checkpoint(work, recipe, folds, number), devices, _seed(recipe, number), forecast=forecast)
 
 
-def _checkpoint(work: Path, folds: int, number: int) -> Path:
-    return work / f"{'checkpoint' if folds == 1 else 'fold'}_{number}.npz"
+def _checkpoint(work: Path, recipe: Recipe, folds: int, number: int) -> Path:
+    return work / f"{'head' if recipe.is_frozen else 'checkpoint' if folds == 1 else 'fold'}_{number}.npz"
 
 
 def _seed(recipe: Recipe, number: int) -> int:

@@ -124,7 +124,7 @@ class Recipe:
         """Those that `options` may have, if they are known."""
         if self.is_saved_model:
             return sorted(_OF_A_SAVED_MODEL)
-        own = self.architecture.options if self.architecture else ("prior_scale",)
+        own = self.architecture.options if self.architecture else ("prior_scale", *["views"] * self.is_frozen)
         return None if own is None else sorted({*COMMON_OPTIONS, *own})
 
     def schedule(self, examples: int) -> Schedule:

@@ -15,6 +15,7 @@ from tfp_uq.models.backbones import BackboneUnavailable
 from tfp_uq.training.building import build
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.members import account_of, load_trunk, train_model
+from tfp_uq.training.views import best_views
 from tfp_uq.workflows.making import make_study
 from tfp_uq.workflows.saving import save_study
 
@@ -41,7 +42,9 @@ def checked_trunk(plan: Plan) -> Any:
 
 
 def features_of(plan: Plan, trunk: Any, work: Path | None) -> FrozenFeatures | None:
-    return None if trunk is None else FrozenFeatures(trunk, plan.split, work and work / "features.npz")
+    if trunk is None:
+        return None
+    return best_views(plan.recipe, plan.split, FrozenFeatures(trunk, plan.split, work and work / "features.npz"))
 
 
 def finish(
@@ -53,6 +56,7 @@ def finish(
     account = dataclasses.replace(account_of(recipe, trained), trials=list(trials))
     if plan.why:
         account.facts["Choice of model"] = f"It was chosen because {plan.why}."
+    account.facts.update(frozen.facts if frozen else {})
     account.facts["Folds"] = str(plan.folds)
 
     log.info("Predicting held-out cases and fitting the policy.")

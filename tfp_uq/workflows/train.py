@@ -76,6 +76,7 @@ def train(
     check_fold(fold, plan.folds)
 
     before_keras()
+    from tfp_uq.inference.frozen import weights_digest
     from tfp_uq.training.devices import Devices, visible_devices
     from tfp_uq.training.members import train_fold, train_model
     from tfp_uq.workflows.fitting import checked_trunk, features_of, finish
@@ -84,7 +85,9 @@ def train(
     if fold is not None and devices.workers > 1:
         raise InputError("--fold trains its member on one machine. Unset TF_CONFIG.")
     trunk = checked_trunk(plan)
-    unfinished = unfinished_work(out, plan.settings(), overwrite, part=fold)
+    # The file behind --model or --weights may change between two parts of a run.
+    begun = plan.settings() | ({} if trunk is None else {"trunk_weights": weights_digest(trunk)})
+    unfinished = unfinished_work(out, begun, overwrite, part=fold)
     with unfinished if devices.is_chief else contextlib.nullcontext(out) as work:
         if fold is not None:
             frozen = features_of(plan, trunk, work)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import keras
 
@@ -15,16 +16,22 @@ class BackboneUnavailable(InputError):
     pass
 
 
+class AnySize(NamedTuple):
+    """A backbone's layers, as a function of square images whose side is any multiple of `patch`."""
+
+    stages: Callable[[Tensor], list[Tensor]]
+    patch: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Backbone:
     """A network from normalised images to a list of feature maps, and the step that normalises for it.
 
     Attributes:
         leading_tokens: How many of a transformer's tokens come before its patches. The first is its class token.
-        at: Gives the network, with the same weights, for images of another side and under another name.
     """
 
     network: keras.Model
     normalize: Callable[[Tensor], Tensor]
     leading_tokens: int = 0
-    at: Callable[[float, str], keras.Model] | None = None
+    any_size: AnySize | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 from collections.abc import Mapping
@@ -12,8 +13,9 @@ import keras
 import numpy as np
 
 from tfp_uq.errors import gist
+from tfp_uq.layers.randomness import Tensor
 from tfp_uq.layers.transformer import EPSILON, PatchTokens, TransformerBlock
-from tfp_uq.models.backbones.base import Backbone, BackboneUnavailable
+from tfp_uq.models.backbones.base import AnySize, Backbone, BackboneUnavailable
 from tfp_uq.models.parts import IMAGENET, Normalization, normalizer
 
 
@@ -39,15 +41,15 @@ def from_dinov2(name: str, folder: str, size: tuple[int, int], normalization: No
             "That folder must hold its config.json and its whole model.safetensors. Give another with --weights."
         ) from None
 
-    def at(side: float, name: str) -> keras.Model:
-        side = math.ceil(side / config["patch_size"]) * config["patch_size"]
-        maps = [keras.Input((side, side, 3))]
-        for layer in layers:
-            maps.append(layer(maps[-1]))
+    def stages(images: Tensor) -> list[Tensor]:
+        maps = list(itertools.accumulate(layers, lambda tokens, layer: layer(tokens), initial=images))
         # Earlier stages are less particular to everyday photographs, and medical images gain from them.
-        return keras.Model(maps[0], [*maps[1:-1][-5:-1:2], maps[-1]], name=name)
+        return [*maps[1:-1][-5:-1:2], maps[-1]]
 
-    return Backbone(at(max(size), "backbone"), normalizer(normalization or IMAGENET), 1, at)
+    patch = config["patch_size"]
+    images = keras.Input((side := math.ceil(max(size) / patch) * patch, side, 3))
+    network = keras.Model(images, stages(images), name="backbone")
+    return Backbone(network, normalizer(normalization or IMAGENET), 1, AnySize(stages, patch))
 
 
 def _layers(config: dict[str, Any], weights: Mapping[str, np.ndarray]) -> list[keras.Layer]:
