@@ -46,8 +46,11 @@ class Example:
 
 EXAMPLES = {
     "images of patches": Example("image", "classes"),
-    "grades by site": Example(
-        "trace", "grades", ("--grades", "0,1,2", "--tolerance", "1", "--within", "site"), "in_group"
+    "grades by site, with covariates": Example(
+        "trace",
+        "grades",
+        ("--grades", "0,1,2", "--tolerance", "1", "--within", "site", "--covariates", "age,smoker"),
+        "in_group",
     ),
     "findings": Example("vector", "findings", ("--multi-label", "--rule-out", "0.3")),
     "triage of units": Example("trace", "triage", ("--triage", "--per", "visit"), "unit"),
@@ -68,6 +71,8 @@ def write_cases(folder, example, count, seed):
         "patient": [f"P{seed}-{row // 6}" for row in rows],
         "visit": [f"V{seed}-{row // 2}" for row in rows],
         "site": np.where(rows // 6 % 2, "North", "South"),
+        "age": np.where(rows % 7, (50 + 5 * signs[:, 0] + rng.normal(0, 5, count)).round(), np.nan),
+        "smoker": np.where((rows == 5) & (seed == 1), "pipe", rng.choice(["Never", "NOW", "now", "unknown"], count)),
     }
     places = {"x": rows % 2 * SIDE, "y": rows // 2 % 3 * SIDE} if example.input == "image" else {}
     pd.DataFrame(sheet | places).to_csv(folder / "sheet.csv", index=False)
@@ -173,14 +178,15 @@ def test_the_savedmodel_agrees(made, tmp_path):
     study = made.study
     signature = tf.saved_model.load(str(uq.export(study, tmp_path).path)).signatures[made.example.signature]
     spec = study.preprocessing.serving.requests()[0].spec
-    rule, sites = study.preprocessing, read_csv(made.new[2]).site
+    rule, sheet = study.preprocessing, pd.read_csv(made.new[2])
     cases = [
         file.read_bytes() if spec.dtype == tf.string else rule.prepare(rule.decode(str(file), ""))
         for file in made.files
     ]
-    group = {"group": tf.constant(sites.str.upper())} if study.policy.groups else {}
+    named = {"group": tf.constant(sheet.site.str.upper())} if study.policy.groups else {}
+    named |= {"age": tf.constant(sheet.age, tf.float32), "smoker": tf.constant(sheet.smoker)} if rule.covariates else {}
     requests = [cases[at : at + 2] for at in range(0, len(cases), 2)] if study.policy.units else [cases]
-    answers = [signature(**{spec.name: tf.constant(np.array(each, object).tolist())}, **group) for each in requests]
+    answers = [signature(**{spec.name: tf.constant(np.array(each, object).tolist())}, **named) for each in requests]
     answer = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
     made.check(answer["probabilities"], answer["refer_reason"].astype(str))
     named = answer["prediction"].astype(str).reshape(len(made.table), -1)

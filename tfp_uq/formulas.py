@@ -12,6 +12,8 @@ import numpy as np
 
 Array = Any
 
+FOREIGN = 100.0  # the unfamiliarity of a case with a covariate that training never saw, which is over any limit
+
 
 def softmax(logits: Array, xp: Any = np) -> Array:
     odds = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))

@@ -107,6 +107,7 @@ def add_labels(parser: argparse.ArgumentParser) -> Any:
 
 def add_training(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("training (defaults depend on the model)")
+    group.add_argument("--covariates", type=names, metavar="A,B,...", help="sheet columns that the model also reads")
     group.add_argument("--epochs", type=int, metavar="N", help="passes over the training part")
     group.add_argument("--batch-size", type=int, metavar="N", help="over all devices together")
     group.add_argument("--learning-rate", type=float, metavar="R", help="Adam's, at the start of its cosine decay")

@@ -65,12 +65,14 @@ class Cases:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.preprocessing.shape
+        """Without any covariates."""
+        return self.preprocessing.alone.shape
 
     def images(self, rows: Any = slice(None)) -> np.ndarray:
-        """Float32 `[case, height, width, 3]`, 0 to 255."""
+        """Float32 `[case, height, width, 3]`, 0 to 255. With covariates, each is flattened and followed by them."""
         in_source = np.atleast_1d(self.table.index.to_numpy()[rows]).tolist()
-        return self._source.read(in_source, self.preprocessing, gated=self._gated)
+        own = self._source.read(in_source, self.preprocessing, gated=self._gated)
+        return self._source.joined(own, in_source, self.preprocessing)
 
     def batches(
         self, batch_size: int = 64, *, shuffle: bool | None = None, augment: str | None = None, seed: int = 0
@@ -122,6 +124,14 @@ def source_of(cases: Cases) -> Source:
     return cases._source
 
 
+def without_columns(cases: Cases) -> Cases:
+    return dataclasses.replace(cases, preprocessing=cases.preprocessing.alone)
+
+
+def sheet_of(cases: Cases) -> pd.DataFrame:
+    return cases._source.sheet.iloc[cases.table.index]
+
+
 def near_copies_of(known: Cases, new: Cases) -> np.ndarray:
     """Whether each of the `new` cases shows the same picture as one of the `known`."""
     rows = [(cases, row) for cases in (known, new) for row in cases.table.index]
@@ -142,6 +152,7 @@ def check_classes(cases: Cases) -> None:
 def split_as(cases: Cases, parts: np.ndarray) -> Split:
     rule, training = cases.preprocessing, cases.table.index[parts == "train"]
     rule = rule.fitted([cases._source.found[row] for row in training]) if cases._is_open else rule
+    rule = rule.scaled_on(cases._source.sheet.iloc[training])
     whole = dataclasses.replace(
         cases, table=cases.table.assign(part=parts), preprocessing=rule.knowing(cases.audit.sizes), _is_open=False
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tfp_uq.data.arrays import read_npz
+from tfp_uq.data.covariates import doubts
 from tfp_uq.data.folders.catalogue import Catalogue, find_images, read_names
 from tfp_uq.data.folders.layouts import read_layout
 from tfp_uq.data.folders.reading import Sheet, open_sheet, read_folder
@@ -51,7 +52,8 @@ def find_files(
     The other options are `load`'s, but a sheet needs no labels. Its columns join the table as text.
     """
     share, reader = share_of(shard), task.label_reader()
-    sheet = open_sheet(labels, Columns(file_column, label_column, patient_column), encoding, patient_pattern)
+    named = Columns(file_column, label_column, patient_column, tuple(each.name for each in rule.covariates))
+    sheet = open_sheet(labels, named, encoding, patient_pattern)
     has_options, array = any(option is not None for option in (sheet, patient_pattern, layout)), None
     if len(paths) == 1 and Path(paths[0]).suffix.lower() == ".npz" and Path(paths[0]).is_file():
         if has_options:
@@ -60,7 +62,7 @@ def find_files(
         if catalogue.matrix is not None and not reader.reads_folders:
             catalogue.table["label"] = reader.of_matrix(catalogue.matrix)
     else:
-        catalogue = _catalogue(list(map(Path, paths)), rule, reader, sheet, layout, patient_pattern)
+        catalogue = _catalogue(list(map(Path, paths)), rule.alone, reader, sheet, layout, patient_pattern)
     table = catalogue.table.drop(columns="part", errors="ignore").astype(object).fillna("")
     if has_options and "patient" in table:
         table["patient"], merged = unify(table.patient, "Patient IDs")
@@ -74,7 +76,10 @@ def find_files(
     catalogue.table = table.iloc[share]
     catalogue.notes = list(dict.fromkeys(catalogue.notes + reader.notes * (sheet is not None))) * has_options
     catalogue.warnings = list(dict.fromkeys(catalogue.warnings + reader.warnings)) * has_options
-    return Source(table.file, array=array), catalogue
+    catalogue.warnings += doubts(rule, table)
+    source = Source(table.file, array=array)
+    source.sheet = table
+    return source, catalogue
 
 
 def _catalogue(

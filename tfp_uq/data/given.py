@@ -12,6 +12,7 @@ import pandas as pd
 
 from tfp_uq.data.arrays import as_images
 from tfp_uq.data.cases import Cases, as_seen_by, read_ahead, source_of
+from tfp_uq.data.covariates import beside_array, doubts
 from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.files import find_files
 from tfp_uq.data.source import Source
@@ -110,14 +111,21 @@ class Listed(Given):
         return [result for result in self.source.map(one, rows) if result is not None]
 
     def chunks(self) -> Iterator[np.ndarray]:
-        rows, length = self.table.index.tolist(), chunk_length(self.rule.shape)
-        batches = (self.each(self.rule.prepare, rows[start : start + length]) for start in range(0, len(rows), length))
-        yield from prefetched(np.stack(batch) for batch in batches if batch)
+        rows, length = self.table.index.tolist(), chunk_length(self.rule.alone.shape)
+
+        def batches() -> Iterator[np.ndarray]:
+            for some in (rows[start : start + length] for start in range(0, len(rows), length)):
+                if own := self.each(self.rule.prepare, some):
+                    read = [row for row in some if row not in self.unreadable]
+                    yield self.source.joined(np.stack(own), read, self.rule)
+
+        yield from prefetched(batches())
         self.columns = {name: column.to_numpy() for name, column in self.readable.items()}
 
     def read(self, rows: Any = slice(None)) -> np.ndarray:
         """`rows` count through the readable ones."""
-        return self.source.read(self.readable.index[rows].tolist(), self.rule)
+        in_source = self.readable.index[rows].tolist()
+        return self.source.joined(self.source.read(in_source, self.rule), in_source, self.rule)
 
     def subset(self, rows: np.ndarray) -> Listed:
         """Some of the readable ones."""
@@ -151,6 +159,7 @@ def as_listed(given: Any, task: Task, rule: Input, **sheet: Any) -> Listed:
         if catalogue.skipped:
             log.info("Skipped: " + listing(f"{entry['file']} {entry['reason']}" for entry in catalogue.skipped) + ".")
         return listed
+    beside = None if isinstance(given, Cases | Listed) else sheet.pop("covariates", None)
     if sheet:
         raise InputError(f"{listing(sheet)} can only describe files, and none were given.")
     if isinstance(given, Cases):
@@ -158,8 +167,12 @@ def as_listed(given: Any, task: Task, rule: Input, **sheet: Any) -> Listed:
         return Listed(source_of(given), given.table.assign(file=files), task, rule)
     if isinstance(given, Listed):
         return given
-    names = list(map(str, range(len(array := _batch(np.asarray(given), rule)))))
-    return Listed(Source(names, array=array), pd.DataFrame({"file": names}), task, rule)
+    names = list(map(str, range(len(array := _batch(np.asarray(given), rule.alone)))))
+    listed = Listed(Source(names, array=array), pd.DataFrame({"file": names}), task, rule)
+    if beside is not None:
+        listed.source.sheet = beside_array(beside, len(names))
+    listed.warnings = doubts(rule, listed.source.sheet)
+    return listed
 
 
 def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, check: Check | None = None) -> Given:

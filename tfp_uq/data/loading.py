@@ -12,6 +12,7 @@ import pandas as pd
 from tfp_uq.data.arrays import as_images, catalogue_arrays, is_one_hot, kind_of, read_feed, read_npz
 from tfp_uq.data.audit import inspect, summarise
 from tfp_uq.data.cases import Cases
+from tfp_uq.data.covariates import beside_array, with_covariates
 from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.folders.catalogue import Catalogue, kind_in, read_names
 from tfp_uq.data.folders.reading import check_unread_sheets, open_sheet, read_folder
@@ -54,6 +55,7 @@ def load(
     healthy_class: str | Sequence[str] | None = None,
     unknown_labels: str | Sequence[str] | None = None,
     keep_labels: str | Sequence[str] | None = None,
+    covariates: Any = (),
     **other_tasks: bool,
 ) -> Cases:
     """Find, check and label images. What was skipped, and why, is in the result's `audit`.
@@ -79,6 +81,7 @@ def load(
         healthy_class: With several labels, a column or name that means no finding, and so is no label.
         unknown_labels: Labels that mean "not known", such as `-1`. Their images are skipped.
         keep_labels: Labels that are classes, though they sound like "not known".
+        covariates: Columns of the sheet that the model also reads. For an array, a DataFrame of them.
     """
     flags = {"multi_label": multi_label, **other_tasks}
     reader = task_for(class_names, take_kind(flags)).label_reader(healthy_class)
@@ -119,6 +122,8 @@ def load(
 
     catalogue.table["label"] = reader.screened(catalogue.table.label, origin)
     source = Source(catalogue.table.file, catalogue.root, array)
+    is_beside = array is not None and isinstance(covariates, pd.DataFrame)
+    source.sheet = beside_array(covariates, len(source.files)) if is_beside else catalogue.table
     if isinstance(data, str | Path):
         source.origin = Path(data).expanduser().resolve()
     inspections = _keep_usable(catalogue, source, rule, origin)
@@ -144,7 +149,7 @@ def load(
     return Cases(
         table.assign(label=pd.Series(coded, table.index, coded.dtype)),
         task,
-        rule.settled(inspections),
+        with_covariates(rule.settled(inspections), covariates, source.sheet, catalogue, task, truth),
         check_augmentation(augment or catalogue.augment),
         summarise(catalogue, rule, inspections, task.names, task.coding.present(truth)),
         source,

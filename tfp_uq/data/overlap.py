@@ -8,11 +8,12 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, source_of, split_as
+from tfp_uq.data.cases import Cases, Split, check_classes, near_copies_of, sheet_of, source_of, split_as
 from tfp_uq.data.marks import WAY_OUT, check_whole_sample, may_only_train
 from tfp_uq.data.patients import stated_patients
 from tfp_uq.data.splitting import STATED, check_apart, linked_groups, stratified_parts, without_leaks
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.joined.rule import Joined
 from tfp_uq.io.names import PARTS
 from tfp_uq.io.progress import log
 
@@ -105,4 +106,11 @@ def kept_apart(split: Split) -> Split:
             if is_seen.any():
                 log.info(f"{is_seen.sum():,} {later} cases are left out, for being near copies of {earlier} cases.")
                 parts[later] = parts[later][~is_seen]
+    if len({tuple(each.name for each in part.preprocessing.covariates) for part in split}) > 1:
+        raise InputError("The parts of this split must be loaded with the same `covariates`.")
+    if covariates := split.train.preprocessing.scaled_on(sheet_of(split.train)).covariates:
+        parts = {
+            name: dataclasses.replace(part, preprocessing=Joined(part.preprocessing.alone, covariates))
+            for name, part in parts.items()
+        }
     return Split(**parts)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from tfp_uq.inputs.input import Input, Inspection
 
@@ -29,7 +30,16 @@ class Source:
         self.files, self.root, self.array = list(files), root, array
         self.origin = root.resolve() if array is None else None  # where a later run can find the images
         self.found: dict[int, Inspection] = {}  # by row, once `load` has opened the cases
+        # By row, for a rule's covariates. They stay here, and so out of every table that a study stores.
+        self.sheet = pd.DataFrame(index=range(len(self.files)))
         self._stores: dict[Input, _Store] = {}
+        self._encoded: dict[Input, np.ndarray] = {}
+
+    def joined(self, own: np.ndarray, rows: Any, rule: Input) -> np.ndarray:
+        """These rows' prepared cases, or their features, with the columns that `rule` reads."""
+        if rule not in self._encoded:  # all at once, since other rows can show which mark is the decimal one
+            self._encoded[rule] = rule.encoded(self.sheet)
+        return rule.joined(own, self._encoded[rule][rows])
 
     def decoded(self, row: int, rule: Input) -> Any:
         name = self.files[row]
@@ -47,7 +57,8 @@ class Source:
                 yield from map(function, some)
 
     def read(self, rows: Sequence[int], rule: Input, *, gated: bool = True) -> np.ndarray:
-        """Float32 `[row, *rule.shape]`. Each file is decoded only the first time."""
+        """Float32 `[row, *rule.alone.shape]`. Each file is decoded only the first time."""
+        rule = rule.alone
         images = np.empty((len(rows), *rule.shape), np.float32)
         if self.array is not None and rule.as_they_are(self.array, gated=gated):
             images[:] = self.array[rows].reshape(*images.shape[:-1], -1) if len(rows) else 0

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfp_uq.errors import InputError
 from tfp_uq.exports.answering import Served
+from tfp_uq.exports.columns import named_inputs
 from tfp_uq.exports.contract import RAW_LOGITS, RAW_UNFAMILIARITY
 from tfp_uq.exports.savedmodel import RAW_SIGNATURE, signatures_of
 from tfp_uq.policy import Policy
@@ -85,20 +86,26 @@ def check_saved_model(folder: Path, served: Served) -> float:
     """The largest difference in probability between the reloaded export and `predict`."""
     check, policy, signatures = Check(served), served.policy, tf.saved_model.load(str(folder)).signatures
     name, raw = served.preprocessing.serving.name, check.raw
+    columns = named_inputs(served.preprocessing, name, check.cases)
+    cases = columns.pop(name)
 
     def ask(signature: str, **request: Any) -> tuple[str, Answer]:
+        count = len(next(iter(request.values())))
+        request |= {column: cells[:count] for column, cells in columns.items()}
         answer = signatures[signature](**{key: tf.constant(value) for key, value in request.items()})
         return f"`{signature}` signature", {key: value.numpy() for key, value in answer.items()}
 
     # It is asked twice: under a global seed, a model's own noise can be the same at every first call.
     for _ in range(2):
-        check.logits(*ask(RAW_SIGNATURE, **{name: check.cases}))
+        check.logits(*ask(RAW_SIGNATURE, **{name: cases}))
     for request, plain, whole in signatures_of(served):
-        given = check.cases if request.spec.name == name else request.sample
+        given = cases if request.spec.name == name else request.sample
         check.decisions(*ask(plain, **{request.spec.name: given}), for_lone_images(policy), raw[: len(given)])
         if whole and policy.goals is not None and request.spec.name == name:
             group = policy.groups[0].name if policy.groups else "one"
-            cases = prepared(policy, dataclasses.replace(raw, columns={c: [group] * len(raw) for c in policy.columns}))
-            groups = {"group": [group] * len(cases)} if policy.groups else {}
-            check.decisions(*ask(whole, **{name: given}, **groups), policy, cases)
+            whole_cases = prepared(
+                policy, dataclasses.replace(raw, columns={c: [group] * len(raw) for c in policy.columns})
+            )
+            groups = {"group": [group] * len(whole_cases)} if policy.groups else {}
+            check.decisions(*ask(whole, **{name: given}, **groups), policy, whole_cases)
     return check.largest

@@ -20,12 +20,14 @@ from tfp_uq.structure.graph_defs import remove_xla, with_constant_weights
 _OPSET = 17
 
 
-def converted(function: Callable[[tf.Tensor], dict[str, tf.Tensor]], spec: tf.TensorSpec) -> onnx.ModelProto:
-    traced = tf.function(function, autograph=False).get_concrete_function(spec)
+def converted(function: Callable[..., dict[str, tf.Tensor]], *specs: tf.TensorSpec) -> onnx.ModelProto:
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
     frozen = with_constant_weights(traced)
     remove_xla(graph := frozen.graph.as_graph_def(add_shapes=True))
     inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (frozen.inputs, frozen.outputs))
-    names = dict(zip(inputs + outputs, [spec.name, *sorted(traced.structured_outputs)], strict=True))
+    names = dict(
+        zip(inputs + outputs, [*(spec.name for spec in specs), *sorted(traced.structured_outputs)], strict=True)
+    )
     handlers: Any = {op: (functools.partial(_replace, formula), []) for op, formula in _FORMULAS.items()}
     # tf2onnx's own optimisers are left out. They take most of its time, and ONNX Runtime does their work on loading.
     with _quiet_converter(), tf.device("/cpu:0"), tf.Graph().as_default() as inlined:

@@ -1,15 +1,17 @@
-"""Finding a group by its name in a graph, as `forms_of` does in Python. A test holds the two together."""
+"""Finding a group or a category by its name in a graph, as `forms_of` does in Python. A test holds the two together."""
 
 from __future__ import annotations
 
 import functools
+import math
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfp_uq.data.units import forms_of
+from tfp_uq.inputs.joined.covariate import NOT_KNOWN, Covariate
 from tfp_uq.io.names import same_form
 
 _CHARACTERS = 0x30000  # none beyond has another form
@@ -25,7 +27,21 @@ _TIDYING = (
 
 def group_indices(groups: Sequence[str], names: tf.Tensor) -> tf.Tensor:
     """Each name's index among the groups, or their number if it is none of them."""
-    known = [_folded(form) for form in forms_of(groups)]
+    return _indices(forms_of(groups), names)
+
+
+def codes_of(covariate: Covariate, cells: tf.Tensor) -> tf.Tensor:
+    """As `Covariate.codes` gives them."""
+    if covariate.categories is None:
+        return cells
+    codes = [*range(len(covariate.categories)), *[math.nan] * len(NOT_KNOWN), math.inf]
+    return tf.gather(
+        tf.constant(codes, tf.float32), _indices(map(same_form, (*covariate.categories, *NOT_KNOWN)), cells)
+    )
+
+
+def _indices(known_forms: Iterable[str], names: tf.Tensor) -> tf.Tensor:
+    known = list(map(_folded, known_forms))
     forms = _folded_in_graph(names, {*"".join(known), *" \ufeff\u200b'0123456789.,e+"})
     for pattern, replacement in _TIDYING:
         forms = tf.strings.regex_replace(forms, pattern, replacement)

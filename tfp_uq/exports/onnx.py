@@ -16,6 +16,7 @@ from tfp_uq import __version__
 from tfp_uq.errors import InputError
 from tfp_uq.exports.answering import Served, decide, observe, raw_outputs
 from tfp_uq.exports.checking import Check
+from tfp_uq.exports.columns import input_names, named_inputs, take_text
 from tfp_uq.exports.contract import PRODUCER, to_metadata
 from tfp_uq.exports.converting import converted
 from tfp_uq.exports.destination import ONNX_FILE
@@ -58,13 +59,17 @@ def to_onnx(served: Served) -> onnx.ModelProto:
             + ("Use the study itself." if networks else "Export one member with --one-member, or a SavedModel.")
         )
     kept = [ops.convert_to_numpy(values) for values in sampler.stacked_draws()]
+    codes = [tf.TensorSpec((None,), tf.float32, name) for name in input_names(rule)]
 
-    def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+    def answer(pixels: tf.Tensor, *codes: tf.Tensor) -> dict[str, tf.Tensor]:
         # A faulty image is not blackened: `predict` has its own gate, and a slide's darkest tiles pass none.
-        seen = observe(predictor, sampler, kept or None, pixels, rule.serving.screened(pixels)[1])
+        seen = observe(
+            predictor, sampler, kept or None, rule.serving.joined(pixels, codes), rule.serving.screened(pixels)[1]
+        )
         return in_words(decide(policy, seen, xp=_ConvertibleOps()), policy.class_names) | raw_outputs(served, seen)
 
-    model = spliced(converted(answer, rule.serving.spec), networks)
+    model = spliced(converted(answer, rule.serving.spec, *codes), networks)
+    take_text(model, rule)
     model.producer_name, model.producer_version = PRODUCER, __version__
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
@@ -100,8 +105,10 @@ def _check(path: Path, served: Served) -> float:
         session = ExportedStudy(path).session
         names = [output.name for output in session.get_outputs()]
         # With a case of NaN among them, which must be referred and leave the others as they were.
-        cases = np.concatenate([check.cases, np.full_like(check.cases[:1], np.nan)])
-        outputs = dict(zip(names, session.run(names, {served.preprocessing.serving.name: cases}), strict=True))
+        rule, cases = served.preprocessing, np.concatenate([check.cases, check.cases[:1]])
+        request = named_inputs(rule, rule.serving.name, cases)
+        request[rule.serving.name][-1] = np.nan
+        outputs = dict(zip(names, session.run(names, request), strict=True))
     except Exception as error:
         cause = str(error).replace(str(path), "the file").splitlines()[0][:400]
         raise InputError(f"The export was discarded, since ONNX Runtime cannot run it: {cause}") from error

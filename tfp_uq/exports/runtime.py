@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfp_uq.errors import InputError
+from tfp_uq.exports.columns import named_inputs
 from tfp_uq.exports.contract import PRODUCER, RAW_LOGITS, RAW_UNFAMILIARITY, from_metadata
 from tfp_uq.inference.chunked import ChunkPredictor, NoImages
 from tfp_uq.inputs.input import Input
@@ -31,12 +32,13 @@ class OnnxPredictor(ChunkPredictor):
 
     def predict_chunks(self, chunks: Iterable[np.ndarray], total: int | None) -> Predictions:
         names = [each.name for each in self.session.get_outputs() if each.name in (RAW_LOGITS, RAW_UNFAMILIARITY)]
-        length, parts = max(_VALUES_IN_CACHE // math.prod(self.preprocessing.shape), 2), []
+        length, parts = max(_VALUES_IN_CACHE // math.prod(self.preprocessing.alone.shape), 2), []
+        own = self.session.get_inputs()[0].name
         with bar("Predicting", total) as progress:
             for chunk in chunks:
                 images = np.asarray(chunk, np.float32)
                 parts += [
-                    self.session.run(names, {self.session.get_inputs()[0].name: images[at : at + length]})
+                    self.session.run(names, named_inputs(self.preprocessing, own, images[at : at + length]))
                     for at in range(0, len(images), length)
                 ]
                 progress.update(len(images))

@@ -21,9 +21,11 @@ from tfp_uq.exports.answering import (
     raw_outputs,
     without_nan,
 )
-from tfp_uq.exports.groups import group_indices
+from tfp_uq.exports.columns import input_names
+from tfp_uq.exports.groups import codes_of, group_indices
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.image.graph_decoding import require
+from tfp_uq.inputs.input import Input
 from tfp_uq.inputs.serving import Request
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images
@@ -44,14 +46,24 @@ def build_archive(served: Served) -> keras.export.ExportArchive:
     kept = [tf.Variable(values, trainable=False) for values in sampler.stacked_draws()] if fits else []
     archive.add_variable_collection("draws", kept)  # a traced function does not keep them alive
     see = _traced_observation(served, sampler, kept)
+    rule, columns = served.preprocessing, column_specs(served.preprocessing)
+
+    def raw(cases: tf.Tensor, *cells: tf.Tensor) -> Outputs:
+        return raw_outputs(served, see(cases, rule.serving.screened(cases)[1], *cells))
+
     for request, plain, whole in signatures_of(served):
-        observed = _traced(lambda given, read=request.read: see(*read(given)), request.spec)
-        _add_endpoints(archive, served.policy, observed, request.spec, plain, whole)
-    serving = served.preprocessing.serving
-    _add(
-        archive, RAW_SIGNATURE, lambda cases: raw_outputs(served, see(cases, serving.screened(cases)[1])), serving.spec
-    )
+        specs = [request.spec, *columns]
+        observed = _traced(lambda given, *cells, read=request.read: see(*read(given), *cells), *specs)
+        _add_endpoints(archive, served.policy, observed, specs, plain, whole)
+    _add(archive, RAW_SIGNATURE, raw, rule.serving.spec, *columns)
     return archive
+
+
+def column_specs(rule: Input) -> list[tf.TensorSpec]:
+    return [
+        tf.TensorSpec((None,), tf.float32 if each.categories is None else tf.string, name)
+        for name, each in zip(input_names(rule), rule.covariates, strict=True)
+    ]
 
 
 def signatures_of(served: Served) -> list[tuple[Request, str, str | None]]:
@@ -67,16 +79,16 @@ def signatures_of(served: Served) -> list[tuple[Request, str, str | None]]:
 def _add_endpoints(
     archive: keras.export.ExportArchive,
     policy: Policy,
-    see: Callable[[tf.Tensor], Observation],
-    spec: tf.TensorSpec,
+    see: Callable[..., Observation],
+    specs: list[tf.TensorSpec],
     plain: str,
     whole: str | None,
 ) -> None:
-    def alone(request: tf.Tensor) -> Outputs:
-        return without_nan(in_words(decide(for_lone_images(policy), see(request)), policy.class_names))
+    def alone(*request: tf.Tensor) -> Outputs:
+        return without_nan(in_words(decide(for_lone_images(policy), see(*request)), policy.class_names))
 
-    def under_whole_policy(request: tf.Tensor, *group: tf.Tensor) -> Outputs:
-        seen = see(request)
+    def under_whole_policy(*request: tf.Tensor) -> Outputs:
+        seen, group = see(*request[: len(specs)]), request[len(specs) :]
         count = tf.shape(seen.faults)[0]
         if policy.units is not None:
             fits = require((count > 0) & (count <= LARGEST_UNIT), f"A unit must have 1 to {LARGEST_UNIT:,} cases.")
@@ -88,9 +100,9 @@ def _add_endpoints(
                 groups = group_indices([each.name for each in policy.groups], tf.identity(group[0]))
         return without_nan(in_words(decide(policy, seen, groups), policy.class_names))
 
-    _add(archive, plain, alone, spec)
+    _add(archive, plain, alone, *specs)
     if whole:
-        _add(archive, whole, under_whole_policy, spec, *[GROUP] * bool(policy.groups))
+        _add(archive, whole, under_whole_policy, *specs, *[GROUP] * bool(policy.groups))
 
 
 def _add(archive: keras.export.ExportArchive, name: str, function: Callable[..., Outputs], *specs: Any) -> None:
@@ -104,10 +116,18 @@ def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[...
 
 
 def _traced_observation(served: Served, sampler: Sampler, kept: list[tf.Variable]) -> Callable[..., Observation]:
-    def see(images: tf.Tensor, faults: tf.Tensor) -> Observation:
-        return observe(served.predictor, sampler, [tf.convert_to_tensor(each) for each in kept] or None, images, faults)
+    rule = served.preprocessing
 
-    return _traced(see, served.preprocessing.serving.spec, tf.TensorSpec((None,), tf.int32))
+    def see(cases: tf.Tensor, faults: tf.Tensor, *cells: tf.Tensor) -> Observation:
+        fit = [
+            require(tf.shape(each)[0] == tf.shape(faults)[0], "Give each column a value for each case.")
+            for each in cells
+        ]
+        with tf.control_dependencies(fit):
+            cases = rule.serving.joined(cases, list(map(codes_of, rule.covariates, map(tf.identity, cells))))
+        return observe(served.predictor, sampler, [tf.convert_to_tensor(each) for each in kept] or None, cases, faults)
+
+    return _traced(see, rule.serving.spec, tf.TensorSpec((None,), tf.int32), *column_specs(rule))
 
 
 def in_words(outputs: Outputs, class_names: tuple[str, ...]) -> Outputs:

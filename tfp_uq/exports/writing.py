@@ -16,6 +16,7 @@ from tfp_uq import evaluation
 from tfp_uq.errors import InputError
 from tfp_uq.exports.answering import Served
 from tfp_uq.exports.checking import check_saved_model
+from tfp_uq.exports.columns import categories_of, describe_columns, input_names
 from tfp_uq.exports.savedmodel import build_archive, free_of_xla, signatures_of
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inputs.feeding import input_shape_of
@@ -63,6 +64,8 @@ def served_model(
 ) -> Served:
     predictor, shape = predictor_of(model, draws, seed), input_shape_of(model)
     preprocessing = preprocessing or cast(Preprocessing | None, predictor.preprocessing) or Preprocessing()
+    if preprocessing.covariates:
+        raise InputError("This model reads covariates, so export its study.")
     if shape is not None and (len(shape) != 3 or shape[-1] not in (1, 3)):
         raise InputError(f"Only a model of grey or colour images can be exported; this one takes {shape}.")
     if shape is not None and None not in shape:
@@ -85,6 +88,8 @@ def served_model(
 def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> None:
     from tensorflow_serving.apis import prediction_log_pb2
 
+    rule = served.preprocessing
+    columns = dict(zip(input_names(rule), rule.cells(rule.serving.samples()), strict=True))
     folder.mkdir()
     (folder / "class_names.json").write_text(json.dumps(served.policy.class_names), encoding="utf-8")
     (folder / "MODEL_CARD.md").write_text(model_card(served, study, signatures=True), encoding="utf-8")
@@ -92,7 +97,8 @@ def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> 
         for request, signature, _ in signatures_of(served):
             record = prediction_log_pb2.PredictionLog()
             record.predict_log.request.model_spec.signature_name = signature
-            record.predict_log.request.inputs[request.spec.name].CopyFrom(tf.make_tensor_proto(request.sample))
+            for name, values in (columns | {request.spec.name: request.sample}).items():
+                record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())
 
 
@@ -111,11 +117,12 @@ def model_card(served: Served, study: StudyContents | None, *, signatures: bool)
         if study.one_member and study.record.folds > 1:
             facts["Members"] = f"One of {study.record.folds} is served. The test figures are those of all together."
     inputs, policy = served.preprocessing.serving.describe(signatures), served.policy
+    inputs += describe_columns(served.preprocessing)
     if policy.units or policy.groups:
         whole = " and ".join(f"`{name}`" for *_, name in signatures_of(served)) if signatures else "`tfp-uq predict`"
         takes = ("one unit's cases" if policy.units else "cases") + " and a `group` for each case" * bool(policy.groups)
         inputs += f" Asked so, it refers every case. The rule is applied by {whole}, to {takes}."
-    width = max(map(len, facts := facts | describe(served.policy)))
+    width = max(map(len, facts := facts | categories_of(served.preprocessing) | describe(served.policy)))
     # Indented as code, so that no class name is read as Markdown or HTML.
     lines = [f"    {topic:<{width}}  {' '.join(text.split())}" for topic, text in facts.items()]
     limits = (

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfp_uq.formulas import Array
+from tfp_uq.formulas import FOREIGN, Array
 from tfp_uq.inputs.image.statistics import first_statistics
 from tfp_uq.io.threads import one_blas_thread
 
@@ -131,8 +131,13 @@ class Familiarity:
         return of_the_input if isinstance(self.pixels, Mixture) else first_statistics
 
     def score(self, statistics: Array, features: Array, xp: Any = np) -> Array:
-        """The higher of the views' scores: about 0 at the training median and 1 at its 95th percentile."""
-        return xp.maximum(self.pixels.score(statistics, xp), self.features.score(features, xp))
+        """The higher of the views' scores: about 0 at the training median and 1 at its 95th percentile.
+
+        Features past those that it was fitted on are covariates, whose last says that some value is foreign.
+        """
+        own = len(self.features.mean)
+        score = xp.maximum(self.pixels.score(statistics, xp), self.features.score(features[:, :own], xp))
+        return score if features.shape[-1] == own else xp.where(features[:, -1] > 0, FOREIGN, score)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {

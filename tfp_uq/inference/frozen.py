@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, read_ahead, source_of
+from tfp_uq.data.cases import Cases, read_ahead, source_of, without_columns
 from tfp_uq.inference.feature_cache import FeatureCache
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.feeding import chunk_length
@@ -68,7 +68,8 @@ class FrozenFeatures:
     def __init__(self, trunk: keras.Model, cases: Cases | Sequence[Cases], saved: Path | None = None) -> None:
         self.trunk = trunk
         self.facts: dict[str, str] = {}  # for a report
-        self._parts = [cases] if isinstance(cases, Cases) else list(cases)  # holding them keeps their ids their own
+        # Holding them keeps their ids their own.
+        self._parts = [without_columns(part) for part in ([cases] if isinstance(cases, Cases) else cases)]
         self._rows = pd.Index([key for part in self._parts for key in _keys(part)], tupleize_cols=False)
         if saved is not None and saved.exists():
             with np.load(saved) as stored:
@@ -92,7 +93,9 @@ class FrozenFeatures:
         return bool((self._positions(cases) >= 0).all())
 
     def of(self, cases: Cases) -> np.ndarray:
-        return self._features[self._positions(cases)].mean(axis=1)
+        """With any covariates, as the head takes them."""
+        own = self._features[self._positions(cases)].mean(axis=1)
+        return source_of(cases).joined(own, cases.table.index, cases.preprocessing)
 
     def statistics_of(self, cases: Cases) -> np.ndarray:
         """Of the pixels, for a familiarity that is fitted now."""
@@ -123,5 +126,5 @@ def _is_empty(trunk: keras.Model) -> bool:
 
 
 def _keys(cases: Cases) -> list[tuple[int, int, int]]:
-    source, rule = id(source_of(cases)), hash(cases.preprocessing)
+    source, rule = id(source_of(cases)), hash(cases.preprocessing.alone)
     return [(source, rule, row) for row in cases.table.index]

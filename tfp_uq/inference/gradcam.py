@@ -80,6 +80,9 @@ def explain_read(
     shapes = [(None, *pixels.shape[1:]), (None,)]
     compute = compiled(lambda x, y: _maps(sampler, task, targets, x, y), shapes, model.weights)
 
+    # With covariates a case comes flat, and the model gives the image its shape.
+    shapes = (pixels.shape, *(step.outputs[0].shape or () for step in sampler.graph.steps))
+    size = next(shape[1:3] for shape in shapes if len(shape) > 2)
     means, spreads, spans = [], [], _spans(sampler.graph)
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)
@@ -87,10 +90,7 @@ def explain_read(
         by_target = [ops.convert_to_numpy(maps).transpose(1, 2, 3, 0) for maps in compute(*given)]
         for coarse in zip(*by_target, strict=True):
             drawn = np.maximum(
-                sum(
-                    _laid_over(part, pixels.shape[1:3], spans[target])
-                    for part, target in zip(coarse, targets, strict=True)
-                ),
+                sum(_laid_over(part, size, spans[target]) for part, target in zip(coarse, targets, strict=True)),
                 0,
             )
             peak = drawn.mean(axis=-1).max() or 1.0

@@ -68,7 +68,8 @@ class Predictor(ChunkPredictor):
         sample = training[sample_rows(len(training), _FAMILIARITY_SAMPLE)]
         observed = dataclasses.replace(self, familiarity=None).observe(sample)
         assert observed.statistics is not None
-        return dataclasses.replace(self, familiarity=Familiarity.fit(observed.statistics, observed.features))
+        own = observed.features[:, : -self.preprocessing.added or None] if self.preprocessing else observed.features
+        return dataclasses.replace(self, familiarity=Familiarity.fit(observed.statistics, own))
 
     def observe(self, images: Cases | np.ndarray) -> Observed:
         """Logits, with what familiarity is judged by."""
@@ -80,7 +81,7 @@ class Predictor(ChunkPredictor):
         if (cases := given.cases) is None or self.frozen is None or not self.frozen.covers(cases):
             return self._observe(given.chunks(), given.total, in_full)
         # Nested as in the whole model, since a source's place among the layers seeds its draws.
-        nested = keras.Sequential([keras.Input(self.frozen.trunk.output_shape[1:]), self.model.layers[-1]])
+        nested = keras.Sequential([keras.Input(self.model.layers[-1].input_shape[1:]), self.model.layers[-1]])
         head = sampler_for(nested, self.draws, self.seed)
         logits, features = head(self.frozen.of(cases), with_features=True)
         return [Observed(logits, self.frozen.statistics_of(cases), features)]

@@ -3,4 +3,5 @@
 INPUTS = {
     "image": "tfp_uq.inputs.image.preprocessing:Preprocessing",
     "vector": "tfp_uq.inputs.vector.vector:Vector",
+    "joined": "tfp_uq.inputs.joined.rule:Joined",
 }

@@ -18,6 +18,8 @@ from tfp_uq.formulas import Array
 from tfp_uq.inputs import INPUTS
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tfp_uq.inputs.serving import Serving
 
 
@@ -132,6 +134,39 @@ class Input(abc.ABC):
     def default_model(self, examples: int) -> tuple[str, str]:
         """The model to train when none is named, and why."""
         return "linear", "it suits any array of numbers"
+
+    # The rest is for `Joined`, which puts columns of a sheet beside another input. No other input defines any of it.
+
+    covariates: Any = ()
+
+    @property
+    def alone(self) -> Input:
+        """The rule for the files, without any columns. `prepare` gives its shape."""
+        return self
+
+    @property
+    def added(self) -> int:
+        """How many numbers the columns add to a case."""
+        return 0
+
+    def scaled_on(self, training: pd.DataFrame) -> Self:
+        return self
+
+    def encoded(self, sheet: pd.DataFrame) -> np.ndarray:
+        """`[row, added]`."""
+        return np.zeros((len(sheet), 0), np.float32)
+
+    def joined(self, own: Array, encoded: Array | None = None, xp: Any = np) -> Array:
+        """A batch as a model takes it, from one of `alone`'s. Without `encoded`, the columns say nothing."""
+        return own
+
+    def apart(self, batch: Array, xp: Any = np) -> Array:
+        """The `own` of a `joined` batch."""
+        return batch
+
+    def cells(self, batch: np.ndarray) -> list[np.ndarray]:
+        """Each column's values in a `joined` batch."""
+        return []
 
     @property
     def serving(self) -> Serving:

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,10 @@ class Serving:
         is_finite = ops.isfinite(batch)
         faults = fault_if(ops.logical_not(ops.all(is_finite, tuple(range(1, len(batch.shape))))), Fault.NOT_FINITE)
         return ops.where(is_finite, batch, 0.0), faults
+
+    def joined(self, batch: Tensor, codes: Sequence[Tensor]) -> Tensor:
+        """What the model takes, from prepared cases and the codes of each of the rule's covariates."""
+        return batch
 
     def samples(self) -> np.ndarray:
         """Made-up cases, prepared. Each request's own `sample` stands for them."""

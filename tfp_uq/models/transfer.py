@@ -14,6 +14,7 @@ from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.layers.resize import Resize
 from tfp_uq.layers.views import VIEWS, HalfTurn
 from tfp_uq.models.backbones import load_backbone
+from tfp_uq.models.columns import beside
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
 
 _ENLARGEMENT = 1.4
@@ -108,7 +109,11 @@ def feature_head(
     return head
 
 
-def joined(trunk: keras.Model, head: keras.Model) -> keras.Model:
+def joined(trunk: keras.Model, head: keras.Model, added: int = 0) -> keras.Model:
+    """`added` numbers of each case are its covariates, which pass the trunk by."""
+    if added:
+        case, features = beside(trunk, added)
+        return keras.Model(case, head(features), name="pretrained")
     pixels = keras.Input(trunk.input_shape[1:], name="pixels")
     return keras.Model(pixels, head(trunk(pixels)), name="pretrained")
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from tfp_uq.formulas import FOREIGN
 from tfp_uq.predictions import Predictions
 from tfp_uq.tasks import Task
 
@@ -54,6 +55,8 @@ def familiar_limit(validation: Predictions) -> float | None:
     unfamiliarity = validation.scores.get("unfamiliarity", np.zeros(0))
     if not len(unfamiliarity := unfamiliarity[np.isfinite(unfamiliarity)]):
         return None
+    if not len(unfamiliarity := unfamiliarity[unfamiliarity != FOREIGN]):
+        return 1.0
     # The conformal rank; with under 50 cases, the greatest seen.
     rank = min(int(np.ceil(_FAMILIAR_SHARE * (len(unfamiliarity) + 1))), len(unfamiliarity))
     return float(np.sort(unfamiliarity)[rank - 1]) + 1e-3

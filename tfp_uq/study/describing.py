@@ -9,9 +9,10 @@ from tfp_uq import __version__
 from tfp_uq.data.cases import Cases
 from tfp_uq.study.record import ADAPTED, CALIBRATED, TRAINED, Record
 
-OUTCOME = ("Before adapting", "After adapting")  # the facts that a report gives as findings
+OUTCOME = ("Before adapting", "After adapting")
+FINDINGS = (*OUTCOME, "Covariates")  # the facts that a report gives in its summary
 _ONE_PASS = "One pass."
-_PACKAGES = ("tensorflow", "keras", "numpy", "scikit-learn")
+_PACKAGES = ("tensorflow", "jax", "keras", "numpy", "scikit-learn")
 
 
 def versions() -> str:

@@ -37,12 +37,12 @@ def cross_validate(
         result, rule = work / f"{fold}.npz", split.train.preprocessing
         if not result.exists():
             log.info(f"{name}: fold {fold + 1} of {len(splits)}")
-            if recipe.is_frozen and rule not in features:
+            if recipe.is_frozen and rule.alone not in features:
                 cache = work / f"views {rule.options.get('intensity')}.npz"
-                features[rule] = FrozenFeatures(
+                features[rule.alone] = FrozenFeatures(
                     load_trunk(recipe, cases.input_shape), dataclasses.replace(cases, preprocessing=rule), cache
                 )
-            frozen = best_views(recipe, split, features[rule]) if recipe.is_frozen else None
+            frozen = best_views(recipe, split, features[rule.alone]) if recipe.is_frozen else None
             trained = train_model(recipe, split, work / str(fold), devices if frozen is None else Devices(), frozen)
             predictor = Predictor(trained.model, recipe.draws, recipe.seed, rule, frozen=frozen).familiar_with(
                 split.train

@@ -12,12 +12,13 @@ import keras
 import numpy as np
 
 from tfp_uq import models
-from tfp_uq.data.cases import Cases, Split
+from tfp_uq.data.cases import Cases, Split, without_columns
 from tfp_uq.data.folds import member_splits
 from tfp_uq.data.given import Given
 from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.io.progress import duration, log
+from tfp_uq.models.columns import with_columns
 from tfp_uq.models.conversion import cross_fitted
 from tfp_uq.models.transfer import joined, pretrained_trunk
 from tfp_uq.predictions import sample_rows
@@ -81,16 +82,23 @@ def prepare(
     recipe: Recipe, train: Cases, validation: Cases, frozen: FrozenFeatures | None
 ) -> tuple[Callable[[], keras.Model], Recipe, Examples]:
     """The first arguments of `fit`. Over frozen features, only the head is trained."""
-    classes, task = len(train.class_names), train.task
+    classes, task, added = len(train.class_names), train.task, train.preprocessing.added
     if frozen is None:
         chooses = validation if len(validation) else None
         examples = Examples(train.images, train.labels, train.augment, chooses, task, train.preprocessing.augmented)
-        return lambda: build(recipe, train.input_shape, classes, len(train), task.link), recipe, examples
+        return (
+            lambda: with_columns(build(recipe, train.input_shape, classes, len(train), task.link), added),
+            recipe,
+            examples,
+        )
     features = frozen.of(train)
+    own = frozen.of(without_columns(train)) if added else features
     held_out = (frozen.of(validation), validation.labels) if len(validation) else None
     examples = Examples(features.__getitem__, train.labels, "none", held_out, task)
     return (
-        lambda: started_head(build(recipe, features.shape[1:], classes, len(train)), features, train.labels, task),
+        lambda: with_columns(
+            started_head(build(recipe, own.shape[1:], classes, len(train)), own, train.labels, task), added
+        ),
         recipe,
         examples,
     )
@@ -123,7 +131,7 @@ def train_model(
         histories.append(progress)
 
     def whole(network: keras.Model) -> keras.Model:
-        return network if frozen is None else joined(frozen.trunk, network)
+        return network if frozen is None else joined(frozen.trunk, network, split.train.preprocessing.added)
 
     together = networks[0] if len(networks) == 1 else (models.ensemble if folds == 1 else cross_fitted)(networks)
     return Trained(whole(together), histories[0], list(zip(map(whole, networks), splits, strict=True)))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.given import Listed, are_paths, as_cases
+from tfp_uq.data.given import Given, Listed, are_paths, as_cases
 from tfp_uq.data.marks import may_only_train
 from tfp_uq.data.sheets.columns import Columns, unless_missing
 from tfp_uq.data.source import Source
@@ -88,7 +88,7 @@ def _from_files(study: StudyContents, files: Listed, dating: Dating) -> Arrivals
     if (predictions := study.predictor.predict_files(files)) is None:
         raise InputError(f"No case could be read: {listing(files.faults)}.")
     left_out = [f"Left out {counted(len(files.faults), 'case')}: {listing(files.faults)}."] * bool(files.faults)
-    return Arrivals(predictions, False, files.read if files.rule.has_pictures else None, [*files.warnings, *left_out])
+    return Arrivals(predictions, False, _pictures(study, files), [*files.warnings, *left_out])
 
 
 def _from_table(study: StudyContents, paths: Sequence[Any], sheet: dict[str, Any]) -> Arrivals:
@@ -112,8 +112,12 @@ def _from_memory(study: StudyContents, images: Any) -> Arrivals:
     if isinstance(images, list | tuple) and not images:
         raise InputError("There are no cases to test.")
     given = as_cases(images, study.policy.task, study.preprocessing)
-    has_pictures = given.total is not None and study.preprocessing.has_pictures
-    return Arrivals(study.predictor.predict(given), pictures=given.read if has_pictures else None)
+    return Arrivals(study.predictor.predict(given), pictures=_pictures(study, given))
+
+
+def _pictures(study: StudyContents, given: Given) -> Pictures | None:
+    rule = study.preprocessing
+    return (lambda rows: rule.apart(given.read(rows))) if given.total is not None and rule.has_pictures else None
 
 
 def _with_patients(arrivals: Arrivals, column: str | None) -> Arrivals:

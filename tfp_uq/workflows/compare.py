@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases
+from tfp_uq.data.cases import Cases, without_columns
 from tfp_uq.data.folds import cross_validation_splits
 from tfp_uq.data.splitting import linked_groups, stratified_parts
 from tfp_uq.decisions import Decisions
@@ -98,7 +98,7 @@ def compare(
         facts |= general_facts(splits[0].train, recipe.draws, recipe.seed)
         return write_comparison(
             entries,
-            shown.images() if cases.preprocessing.has_pictures else shown.images()[:0],
+            without_columns(shown).images()[: _SHOWN * cases.preprocessing.has_pictures],
             facts,
             cases.audit.warnings,
             out,

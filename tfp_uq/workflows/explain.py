@@ -28,7 +28,7 @@ def write_explanations(
     """Returns what to tell the user."""
     check_folder(out, ["predictions.csv"], _TITLE)
     if not study.preprocessing.has_pictures:
-        raise InputError(f"A {study.preprocessing.kind} has no picture to draw on.")
+        raise InputError(f"A {study.preprocessing.alone.kind} has no picture to draw on.")
     if limit < 0:
         raise InputError(f"--limit cannot be negative, as {limit} is.")
     predictions = study.predictor.predict_files(files)
@@ -66,13 +66,13 @@ def _overlays(
     chosen, is_made = chosen[rows], task.coding.present(shown.prediction)[rows, classes]
     images = files.read(chosen)
     maps = explain_read(study.model, images, task, classes=classes, layer=layer, draws=study.draws, seed=study.seed)
-    figures = []
+    figures, pictures = [], files.rule.apart(images)
     for at, (_, case) in enumerate(cases[chosen].to_frame().iterrows()):
         outcome = "" if cases.refer is None else f"; referred ({case.refer_reason})" if case.refer else "; kept"
         explained, opening = task.names[classes[at]], "" if is_made[at] else "no finding; the likeliest is "
         caption = f"{case.file}: {opening}'{explained}' with probability {case[f'p_{explained}']:.2f}{outcome}."
         name = f"{at + 1:03}_{_as_file_name(Path(case.file).stem)}"
-        figures.append(explanation_figures.overlay(name, images[at], maps.mean[at], maps.spread[at], caption))
+        figures.append(explanation_figures.overlay(name, pictures[at], maps.mean[at], maps.spread[at], caption))
     return figures
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from tfp_uq.data.cases import Cases, Split, counts_of, source_of
 from tfp_uq.data.folds import pooled
 from tfp_uq.data.units import used_columns
+from tfp_uq.inference.contributions import contributions
 from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.prediction import remember
 from tfp_uq.inference.predictor import Predictor
@@ -71,6 +72,7 @@ def make_study(
     if members:
         flow = {"train and calibration": counts_of(training), "validation": flow["validation"], "test": flow["test"]}
     facts = account.facts | general_facts(training, len(parts["test"].logits), predictor.seed)
+    facts |= contributions(reader, training, split.validation, split.test)
     origin = source_of(split.test).origin
     policy = fit_policy(parts["validation"], parts["calibration"], parts["train"], goals)
     record = Record(

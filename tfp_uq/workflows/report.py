@@ -10,7 +10,7 @@ import numpy as np
 
 from tfp_uq.data.arrays import read_npz
 from tfp_uq.data.audit import OF_THE_SPLIT
-from tfp_uq.data.cases import Cases, counts_of
+from tfp_uq.data.cases import Cases, counts_of, without_columns
 from tfp_uq.data.overlap import without_chosen
 from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import linked_groups
@@ -22,7 +22,7 @@ from tfp_uq.report.folder import check_folder, withdraw_report
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose, subgroup_columns
 from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.describing import OUTCOME, model_sentences
+from tfp_uq.study.describing import FINDINGS, model_sentences
 from tfp_uq.study.reference import drift_notice
 from tfp_uq.study.seen import SAME_IDS, linked_to_seen, was_seen
 from tfp_uq.workflows.planning import check_columns
@@ -59,7 +59,7 @@ def report_test_part(
     )
     background = dataclasses.replace(
         _background(study, images),
-        findings=[f"{topic}: {record.account.facts[topic]}" for topic in OUTCOME if topic in record.account.facts],
+        findings=[f"{topic}: {record.account.facts[topic]}" for topic in FINDINGS if topic in record.account.facts],
         audit=record.audit,
         warnings=record.account.warnings + record.audit["warnings"] + absent,
         shifts={name: study.unpacked(f"shift_{at}") for at, name in enumerate(record.shifts)},
@@ -79,7 +79,7 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
     from tfp_uq.inference.probes import shifted_predictions
 
     shifts = shifted_predictions(study.predictor, cases)
-    background, drifted = _background(study, cases.images), drift_notice(study, predictions)
+    background, drifted = _background(study, without_columns(cases).images), drift_notice(study, predictions)
     background = dataclasses.replace(
         background,
         cases_are="outside",
@@ -107,11 +107,12 @@ def _background(study: StudyContents, images: Images | None) -> Background:
         model = study.model
         from tfp_uq.inference.probes import gallery_maps
 
-        return gallery_maps(model, images(rows), classes, study.draws, study.seed, study.policy.task)
+        cases = study.preprocessing.joined(images(rows))  # covariates only add to the logits, so no map needs them
+        return gallery_maps(model, cases, classes, study.draws, study.seed, study.policy.task)
 
     record, account = study.record, study.record.account
     told = {name: getattr(account, name) for name in ("history", "trace", "trials")}
-    told["facts"] = {topic: text for topic, text in account.facts.items() if topic not in OUTCOME}
+    told["facts"] = {topic: text for topic, text in account.facts.items() if topic not in FINDINGS}
     told |= {"subject": f"Study {study.path.resolve().name}", "model": model_sentences(record, one_member=False)}
     return Background(
         **told,

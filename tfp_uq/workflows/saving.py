@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, Split, source_of
+from tfp_uq.data.cases import Cases, Split, sheet_of, source_of, without_columns
 from tfp_uq.data.units import used_columns
 from tfp_uq.errors import InputError, listing
 from tfp_uq.io.manifest import Outputs
@@ -42,7 +42,8 @@ def check_destination(out: Path, overwrite: bool, *data: Cases) -> None:
 
 def data_fingerprint(*parts: Cases) -> str:
     tables = pd.concat([part.table.filter(["digest", "label", "patient", "part"]) for part in parts])
-    return hashlib.sha256(tables.to_csv(index=False).encode(errors="replace")).hexdigest()
+    columns = b"".join(part.preprocessing.encoded(sheet_of(part)).tobytes() for part in parts)
+    return hashlib.sha256(tables.to_csv(index=False).encode(errors="replace") + columns).hexdigest()
 
 
 def save_study(study: StudyContents, split: Split, out: Path, work: Path) -> None:
@@ -56,7 +57,7 @@ def save_study(study: StudyContents, split: Split, out: Path, work: Path) -> Non
     if (data := study.record.data) is not None and Path(data).is_relative_to(out.resolve()):
         study = study.with_record(data=os.fspath(Path(data).relative_to(out.resolve())))
     write_json(stage / files.RECORD, study.record.to_dict())
-    report_test_part(study, stage / files.REPORT, study.record.subgroups, images=split.test.images)
+    report_test_part(study, stage / files.REPORT, study.record.subgroups, images=without_columns(split.test).images)
 
     with files.changing(out):
         report = Outputs(out / files.REPORT, REPORT)

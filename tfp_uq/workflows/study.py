@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from tfp_uq.data.given import as_cases
 from tfp_uq.data.loading import load
 from tfp_uq.data.units import with_units
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import fit_policy
@@ -106,19 +107,28 @@ class Study(StudyContents):
         cases = load(data, labels, **stored | self.preprocessing.options | options)
         return with_units(cases, self.policy.units.column if self.policy.units else None)
 
-    def predict(self, images: Any) -> Predictions:
+    def predict(self, images: Any, **sheet: Any) -> Predictions:
         """Uncalibrated predictions, with unfamiliarity, for files, folders, `Cases`, an array or Keras's data.
 
         An unreadable file is an error here; the command `predict` lists such files and goes on.
+
+        Args:
+            sheet: Where a study's covariates are: for files, `labels` and `data.load`'s other sheet options, though
+                the sheet needs no labels. For an array, a DataFrame as `covariates`.
         """
+        if sheet:
+            images = self.listed(images, **sheet)
+            images.may_skip = False
+            for warning in images.warnings:
+                warnings.warn(warning, InputWarning, stacklevel=2)
         return self.predictor.predict(as_cases(images, self.policy.task, self.preprocessing))
 
-    def decide(self, images: Any, *, context: bool = False) -> Decisions:
+    def decide(self, images: Any, *, context: bool = False, **sheet: Any) -> Decisions:
         """`policy.apply(predict(images))`, but a batch that has drifted is referred.
 
         With `context`, patches are decided among their neighbours.
         """
-        return decided(self, self.context_policy if context else self.policy, self.predict(images))
+        return decided(self, self.context_policy if context else self.policy, self.predict(images, **sheet))
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.

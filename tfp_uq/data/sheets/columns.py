@@ -40,6 +40,8 @@ class Columns:
     file: str | None = None
     label: str | None = None
     patient: str | None = None
+    # A trained model's. Whatever their headings, they are no labels.
+    covariates: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
 
 def words_of(heading: str) -> list[str]:

@@ -40,7 +40,12 @@ def read_sheet(sheet: PathLike | pd.DataFrame, named: Columns, encoding: str | N
         return table
     if not isinstance(sheet, str | os.PathLike):
         raise InputError("A folder's `labels` must be a sheet or a DataFrame, since they are joined by file name.")
-    headings = FILE_NAMES | LABEL_NAMES | PATIENT_NAMES | {key(name) for name in dataclasses.astuple(named) if name}
+    headings = (
+        FILE_NAMES
+        | LABEL_NAMES
+        | PATIENT_NAMES
+        | {key(name) for name in (named.file, named.label, named.patient) if name}
+    )
     return read_table(os.path.expanduser(sheet), lambda cell: key(cell) in headings, encoding)
 
 
@@ -77,12 +82,13 @@ def join_sheet(
     patient = patients.patient_column(sheet, named, source, None if by_folder else places[0], is_needed=is_needed)
     part = columns.part_column(sheet, named, source)
     others = sheet.drop(columns=[name for name in (*places, patient, part) if name])
+    candidates = others.drop(columns=[name for name in others if key(name) in map(key, named.covariates)])
     if named.label:
         labels = columns.named_columns(sheet, named.label, source)
     else:
-        labels = reader.likely_columns(others, source, optional=not needs_labels)
+        labels = reader.likely_columns(candidates, source, optional=not needs_labels)
     if not needs_labels:
-        others = others.drop(columns=[name for name in columns.headed_as_labels(others) if not others[name].any()])
+        others = others.drop(columns=[name for name in columns.headed_as_labels(candidates) if not others[name].any()])
     others = others.drop(columns=labels, errors="ignore")
     roles: dict[str, Sequence[str | None]] = {
         "the cases' folders" if by_folder else "files": places,

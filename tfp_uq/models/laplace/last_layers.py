@@ -31,9 +31,9 @@ _CHUNKS, _CHUNK_LENGTHS = 48, (16, 64)
 
 def fixed_trunk(model: keras.Model) -> keras.Model | None:
     """Of a model that is a pretrained trunk and a head, the trunk, if nothing in it is random."""
-    layers = model.layers
-    is_joined = model.name == "pretrained" and len(layers) == 3 and layers[1].name == "trunk"
-    return layers[1] if is_joined and not find_layers(layers[1], RandomSource) else None
+    names = [layer.name for layer in model.layers[1:-1]]
+    is_joined = model.name == "pretrained" and names in (["trunk"], ["own", "trunk", "with_columns"])
+    return model.get_layer("trunk") if is_joined and not find_layers(model.get_layer("trunk"), RandomSource) else None
 
 
 def members_of(model: keras.Model) -> list[keras.Model]:

@@ -48,7 +48,7 @@ class Updater:
         last = layers.replaced(update.posteriors)
         whole, *members = (
             Predictor(
-                each if self.trunk is None else joined(self.trunk, each),
+                each if self.trunk is None else joined(self.trunk, each, self.study.preprocessing.added),
                 self.study.draws,
                 self.study.seed,
                 frozen=self.frozen,

@@ -149,6 +149,8 @@ def _as_the_model_sees(
     given: UserModel, size: Any, data: Cases | Split, trained_on: Cases | None
 ) -> tuple[Split, bool]:
     """The split at the model's size and in its class order, and whether its first part trained the model."""
+    if (data.test if isinstance(data, Split) else data).preprocessing.covariates:
+        raise InputError("A finished model has no input for covariates. `train` makes a model that reads them.")
     if isinstance(data, Split):
         split, knows_training, usual_order = data, True, data.test.class_names
         rule = data.test.preprocessing

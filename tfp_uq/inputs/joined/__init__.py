@@ -1,0 +1,1 @@
+"""Any other input, with some of the sheet's columns beside it."""
