@@ -12,6 +12,7 @@ from tfp_uq.layers.convolution import (
 )
 from tfp_uq.layers.dense import DenseFlipout, DenseReparameterization
 from tfp_uq.layers.dropout import MonteCarloDropout
+from tfp_uq.layers.pooling import GatedAttentionPooling, MaxPooling, MeanPooling
 from tfp_uq.layers.priors import GaussianPrior, LaplacePrior, ScaleMixturePrior
 
 __all__ = [
@@ -24,8 +25,11 @@ __all__ = [
     "DenseFlipout",
     "DenseReparameterization",
     "FeedbackAttention",
+    "GatedAttentionPooling",
     "GaussianPrior",
     "LaplacePrior",
+    "MaxPooling",
+    "MeanPooling",
     "MonteCarloDropout",
     "ScaleMixturePrior",
     "StochasticAdaptiveReLU",
