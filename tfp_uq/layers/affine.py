@@ -6,11 +6,14 @@ import math
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfp_uq.layers.base import BayesianLayer
 from tfp_uq.layers.priors import as_prior
 from tfp_uq.layers.randomness import Tensor, training_seed
+
+_SIGNS_OF_OCTETS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) - 1
 
 
 class AffineLayer(BayesianLayer):
@@ -68,10 +71,11 @@ class AffineLayer(BayesianLayer):
         return self.activation(outputs)
 
     def _random_signs(self, like: Tensor) -> Tensor:
-        """One sign for each example and channel."""
-        shape = (ops.shape(like)[0], *[1] * (len(like.shape) - 2), like.shape[-1])
-        uniform = keras.random.uniform(shape, dtype="float32", seed=training_seed(self.seed_generator))
-        return ops.cast(ops.where(uniform < 0.5, -1.0, 1.0), self.compute_dtype)
+        """One sign for each example and channel, eight to a random number, since drawing each is slow."""
+        channels, seed = like.shape[-1], training_seed(self.seed_generator)
+        octets = keras.random.randint((ops.shape(like)[0], math.ceil(channels / 8)), 0, 256, seed=seed)
+        signs = ops.take(ops.cast(_SIGNS_OF_OCTETS, self.compute_dtype), octets, axis=0)
+        return ops.reshape(signs, (-1, *[1] * (len(like.shape) - 2), 8 * octets.shape[1]))[..., :channels]
 
     def get_config(self) -> dict[str, Any]:
         return {

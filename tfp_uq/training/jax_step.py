@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tfp_uq.training.loop import Objective, Steps
 
 
-def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices: Devices, count: int) -> Steps:
+def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices: Devices) -> Steps:
     groups = model.trainable_variables, model.non_trainable_variables, optimizer.variables
 
     def paired(state: Any) -> Iterator[tuple[keras.Variable, Tensor]]:

@@ -119,7 +119,7 @@ def fit(
     metrics.set_model(plain)
     trace.set_model(plain)
     make_steps = pkgutil.resolve_name(f"tfp_uq.training.{keras.backend.backend()}_step:make_steps")
-    steps = make_steps(model, optimizer, _objective(model, examples, recipe.class_weights), devices, count)
+    steps = make_steps(model, optimizer, _objective(model, examples, recipe.class_weights), devices)
     is_light = len(model.input_shape) == 2 and model.input_shape[1] <= _WORTH_A_THREAD
     first_epoch = epoch
     while epoch < schedule.epochs:

@@ -17,10 +17,8 @@ from tfp_uq.training.devices import Devices
 if TYPE_CHECKING:
     from tfp_uq.training.loop import Objective, Steps
 
-_STEPS_WORTH_XLA = 3000
 
-
-def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices: Devices, count: int) -> Steps:
+def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices: Devices) -> Steps:
     turn_off_tf32()  # now, and not at the first validation, so that a resumed run equals an unbroken one
     strategy, local = devices.strategy, devices.replicas // devices.workers
 
@@ -38,9 +36,7 @@ def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices
         )
         return strategy.reduce("sum", strategy.run(on_replica, own), axis=None)
 
-    # A step on vectors is hundreds of tiny kernels, which XLA fuses. It makes convolutions on a CPU slower.
-    fused = len(model.input_shape) == 2 and devices.replicas == 1 and count >= _STEPS_WORTH_XLA
-    step = tf.function(on_replica if fused else on_all, autograph=False, jit_compile=fused)
+    step = tf.function(on_all, autograph=False)  # without XLA, which is slower on a CPU, even for a head
 
     @functools.cache
     def traced(label_shape: tuple[int, ...], dtype: np.dtype) -> Any:
