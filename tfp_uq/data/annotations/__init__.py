@@ -1,0 +1,1 @@
+"""Slides whose outlines label their tiles."""
