@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import tfp_uq as uq
 from tfp_uq.cli import options
 from tfp_uq.cli.options import Declare, Given, take
 from tfp_uq.cli.warning import warn_once
+from tfp_uq.io.progress import log
 from tfp_uq.models.posteriors import needing_no_training
 from tfp_uq.models.registry import ARCHITECTURES
 
@@ -28,6 +30,9 @@ def declare_commands(declare: Declare) -> None:
     parser = declare(audit, "show what train will see: counts, skipped files, copies and leaks")
     options.add_data(parser)
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    parser.add_argument(
+        "--out", metavar="DIR", help="with --annotations, for a picture of each slide (default: outlines)"
+    )
 
     training = declare(train, "train a model, fit its referral policy and write a report")
     for parser in (training, declare(tune, "search for the best settings, then train them into a study")):
@@ -98,9 +103,16 @@ def demo(given: Given) -> None:
 
 
 def audit(given: Given) -> None:
-    as_json = given.pop("json", False)
-    audited = uq.data.load(**given).audit
-    print(json.dumps(dataclasses.asdict(audited), indent=1) if as_json else audited)
+    as_json, out = given.pop("json", False), take(given, ("out",))
+    if "annotations" not in given:
+        options.refuse(out, "is for the pictures of --annotations")
+    cases = uq.data.load(**given)
+    print(json.dumps(dataclasses.asdict(cases.audit), indent=1) if as_json else cases.audit)
+    if "annotations" in given:
+        from tfp_uq.report.outlines import write_outlines
+
+        write_outlines(cases, folder := Path(out.get("out", "outlines")))
+        log.info(f"Each slide is drawn with its outlines in {folder}.")
 
 
 def train(given: Given) -> None:

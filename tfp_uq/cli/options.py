@@ -83,6 +83,8 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name}-label", dest=f"{name}_labels", action="append", metavar="L", help=summary)
     group.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
     group.add_argument("--mpp", type=float, metavar="M", help="the images' microns per pixel, which `slide` needs")
+    group.add_argument("--annotations", metavar="DIR", help="for slides: QuPath's GeoJSON files, which label the tiles")
+    group.add_argument("--outside", metavar="CLASS", help="of tissue outside every outline (default: it is left out)")
     group.add_argument(
         "--intensity",
         type=_intensity,

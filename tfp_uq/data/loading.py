@@ -51,6 +51,8 @@ def load(
     augment: str | None = None,
     encoding: str | None = None,
     mpp: float | None = None,
+    annotations: str | Path | None = None,
+    outside: str | None = None,
     multi_label: bool = False,
     healthy_class: str | Sequence[str] | None = None,
     unknown_labels: str | Sequence[str] | None = None,
@@ -76,6 +78,9 @@ def load(
         augment: See `Cases.batches`. By default `"stain"` for the IDC collection, otherwise `"none"`.
         encoding: Of a CSV or TSV sheet that is not Unicode, such as `"cp1250"`.
         mpp: The files' microns per pixel. A study that knows it can be run over whole slides.
+        annotations: For a folder of slides, one of QuPath's GeoJSON files, each named after its slide. The cases are
+            then the tiles that its regions label, and a sheet gives only the slides' patients and other columns.
+        outside: With `annotations`, the class of tissue that no region touches. By default it is left out.
         multi_label: An image can have several labels: columns of 1 and 0, with -1 or an empty cell for unknown,
             or cells such as `A|B`. A matrix in which some row has two says so itself; `class_names` names its columns.
         healthy_class: With several labels, a column or name that means no finding, and so is no label.
@@ -93,7 +98,18 @@ def load(
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
     named = Columns(file_column, label_column, patient_column)
-    if isinstance(data, str | Path) and (root := Path(data).expanduser()).is_dir():
+    array: np.ndarray | None
+    rule: Input
+    if annotations is not None:
+        from tfp_uq.data.annotations.tiles import read_annotated  # the readers of slides are slow to import
+
+        sheet = open_sheet(labels, named, encoding, patient_pattern)
+        array, catalogue, rule = read_annotated(
+            data, annotations, outside, sheet, reader, layout, patient_pattern, options
+        )
+    elif outside is not None:
+        raise InputError("--outside needs --annotations.")
+    elif isinstance(data, str | Path) and (root := Path(data).expanduser()).is_dir():
         if patients is not None:
             raise InputError("`patients` is for arrays. For a folder, give a sheet, a `layout` or a `patient_pattern`.")
         array, rule = None, kind_in(root).from_options(**options)
@@ -142,7 +158,7 @@ def load(
     coded, table["label"] = task.coding.column(truth), task.coding.texts(truth)
     if augment is None and catalogue.augment != "none":
         catalogue.notes.append(
-            "These are IDC tissue patches, which have no upright and whose staining differs between slides. So "
+            "These are patches of tissue, which have no upright and whose staining differs between slides. So "
             "`train` flips them and varies their stains; --augment flips or --augment none changes that."
         )
 

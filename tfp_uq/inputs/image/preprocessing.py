@@ -124,7 +124,7 @@ class Preprocessing(Input):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"size": self.size, "intensity": self.intensity, "frame": self.frame}
+        return {"size": self.size, "intensity": self.intensity, "frame": self.frame, "mpp": self.mpp}
 
     def changed(self, any_size: bool = False, **options: Any) -> Preprocessing:
         return dataclasses.replace(self, **options, source_sizes=None if any_size else self.source_sizes)
