@@ -82,7 +82,10 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         summary = f"a label that {meaning}; repeatable"
         group.add_argument(f"--{name}-label", dest=f"{name}_labels", action="append", metavar="L", help=summary)
     group.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
-    group.add_argument("--mpp", type=float, metavar="M", help="the images' microns per pixel, which `slide` needs")
+    group.add_argument("--mpp", type=float, metavar="M", help="microns per pixel of the images, or of slides' tiles")
+    group.add_argument(
+        "--bags", action="store_true", help="a label belongs to a whole folder, or to all files of a value of --per"
+    )
     group.add_argument("--annotations", metavar="DIR", help="for slides: QuPath's GeoJSON files, which label the tiles")
     group.add_argument("--outside", metavar="CLASS", help="of tissue outside every outline (default: it is left out)")
     group.add_argument(

@@ -94,6 +94,7 @@ class Cases:
             augmentation=check_augmentation(augment or self.augment),
             seed=seed,
             augment=self.preprocessing.augmented,
+            shape=self.input_shape,
         )
 
     def split(self, seed: int = 0, shares: Sequence[float] = SHARES) -> Split:

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tfp_uq.data.arrays import read_npz
+from tfp_uq.data.bags import gathered
 from tfp_uq.data.covariates import doubts
 from tfp_uq.data.folders.catalogue import Catalogue, find_images, read_names
 from tfp_uq.data.folders.layouts import read_layout
+from tfp_uq.data.folders.masks import set_masks_aside
 from tfp_uq.data.folders.reading import Sheet, open_sheet, read_folder
 from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.source import Source
@@ -63,6 +65,7 @@ def find_files(
             catalogue.table["label"] = reader.of_matrix(catalogue.matrix)
     else:
         catalogue = _catalogue(list(map(Path, paths)), rule.alone, reader, sheet, layout, patient_pattern)
+    source = gathered(catalogue, rule.grouping, is_training=False) if rule.grouping and array is None else None
     table = catalogue.table.drop(columns="part", errors="ignore").astype(object).fillna("")
     if has_options and "patient" in table:
         table["patient"], merged = unify(table.patient, "Patient IDs")
@@ -77,7 +80,7 @@ def find_files(
     catalogue.notes = list(dict.fromkeys(catalogue.notes + reader.notes * (sheet is not None))) * has_options
     catalogue.warnings = list(dict.fromkeys(catalogue.warnings + reader.warnings)) * has_options
     catalogue.warnings += doubts(rule, table)
-    source = Source(table.file, array=array)
+    source = source or Source(table.file, array=array)
     source.sheet = table
     return source, catalogue
 
@@ -112,7 +115,9 @@ def _in_folder(
 ) -> Catalogue:
     if for_sheet or layout is not None:
         return read_folder(path, rule, layout, class_names, for_sheet=for_sheet)
-    catalogue = find_images(path, type(rule))
+    catalogue = find_images(path, rule)
+    if rule.grouping:  # where a mask would change the answer of the files beside it
+        set_masks_aside(catalogue, rule, is_told=True)
     with contextlib.suppress(InputError):  # an unclear layout costs only the optional columns
         read_layout(catalogue, None, class_names)
     return catalogue
@@ -124,6 +129,7 @@ def _merged(catalogues: list[Catalogue]) -> Catalogue:
     for part in catalogues:
         prefix = part.root.as_posix().rstrip("/") + "/" if part.is_folder else ""
         tables.append(part.table.assign(file=prefix + part.table.file))
+        merged.named_folders |= {prefix + file: prefix + folder for file, folder in part.named_folders.items()}
         merged.skipped += part.skipped
         merged.notes += part.notes
         merged.warnings += part.warnings

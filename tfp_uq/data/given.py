@@ -17,7 +17,7 @@ from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.files import find_files
 from tfp_uq.data.source import Source
 from tfp_uq.errors import InputError, Unreadable, listing
-from tfp_uq.inputs.feeding import chunk_length, in_chunks, prefetched
+from tfp_uq.inputs.feeding import chunk_length, in_chunks, prefetched, stacked
 from tfp_uq.inputs.input import Input
 from tfp_uq.io.progress import log
 from tfp_uq.tasks import Task, task_for
@@ -117,7 +117,7 @@ class Listed(Given):
             for some in (rows[start : start + length] for start in range(0, len(rows), length)):
                 if own := self.each(self.rule.prepare, some):
                     read = [row for row in some if row not in self.unreadable]
-                    yield self.source.joined(np.stack(own), read, self.rule)
+                    yield self.source.joined(stacked(own, self.rule.alone.shape), read, self.rule)
 
         yield from prefetched(batches())
         self.columns = {name: column.to_numpy() for name, column in self.readable.items()}

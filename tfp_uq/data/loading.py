@@ -11,6 +11,7 @@ import pandas as pd
 
 from tfp_uq.data.arrays import as_images, catalogue_arrays, is_one_hot, kind_of, read_feed, read_npz
 from tfp_uq.data.audit import inspect, summarise
+from tfp_uq.data.bags import array_of_bags, as_bags, gathered
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.covariates import beside_array, with_covariates
 from tfp_uq.data.feeds import Feed, is_feed
@@ -22,6 +23,7 @@ from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.sheets.reading import join_sheet, listed_files, read_sheet
 from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import components
+from tfp_uq.data.units import with_units
 from tfp_uq.errors import InputError, listing
 from tfp_uq.inputs.image.augmentation import check_augmentation
 from tfp_uq.inputs.image.preprocessing import Intensity, Size
@@ -51,6 +53,8 @@ def load(
     augment: str | None = None,
     encoding: str | None = None,
     mpp: float | None = None,
+    bags: bool = False,
+    per: str | None = None,
     annotations: str | Path | None = None,
     outside: str | None = None,
     multi_label: bool = False,
@@ -77,7 +81,11 @@ def load(
             their depth get one range, fitted on the training part.
         augment: See `Cases.batches`. By default `"stain"` for the IDC collection, otherwise `"none"`.
         encoding: Of a CSV or TSV sheet that is not Unicode, such as `"cp1250"`.
-        mpp: The files' microns per pixel. A study that knows it can be run over whole slides.
+        mpp: The files' microns per pixel. A study that knows it can be run over whole slides. Slides are cut into
+            tiles of `size` pixels at this scale: by default, 224 at 0.5.
+        bags: A label belongs to all the files of a folder, or of a value of the column `per`. Slides, files of
+            `(n, d)` features and a list of such arrays are bags without it.
+        per: Without `bags`, a column whose units the split keeps whole.
         annotations: For a folder of slides, one of QuPath's GeoJSON files, each named after its slide. The cases are
             then the tiles that its regions label, and a sheet gives only the slides' patients and other columns.
         outside: With `annotations`, the class of tissue that no region touches. By default it is left out.
@@ -100,6 +108,8 @@ def load(
     named = Columns(file_column, label_column, patient_column)
     array: np.ndarray | None
     rule: Input
+    if annotations is not None and bags:
+        raise InputError("--annotations labels tiles, and --bags whole slides or folders. Give one of them.")
     if annotations is not None:
         from tfp_uq.data.annotations.tiles import read_annotated  # the readers of slides are slow to import
 
@@ -119,7 +129,8 @@ def load(
             sheet.join(catalogue, reader)
     else:
         array, catalogue = _catalogue(data, labels, patients, named, reader)
-        rule = (_kind_of_files(catalogue) if array is None else kind_of(array)).from_options(**options)
+        kind = _kind_of_files(catalogue) if array is None else array_of_bags(array, per) if bags else kind_of(array)
+        rule = kind.from_options(**options)
     if (matrix := catalogue.matrix) is not None and not (reader.reads_folders and is_one_hot(matrix)):
         reader, headings = (
             reader.for_matrix(matrix),
@@ -137,7 +148,13 @@ def load(
         )
 
     catalogue.table["label"] = reader.screened(catalogue.table.label, origin)
-    source = Source(catalogue.table.file, catalogue.root, array)
+    if array is None:
+        rule = as_bags(catalogue, rule, per) if bags else rule
+        rule = rule.for_files([catalogue.root / file for file in catalogue.table.file], options)
+    if rule.grouping and array is None:
+        source = gathered(catalogue, rule.grouping, is_training=True)
+    else:
+        source = Source(catalogue.table.file, catalogue.root, array)
     is_beside = array is not None and isinstance(covariates, pd.DataFrame)
     source.sheet = beside_array(covariates, len(source.files)) if is_beside else catalogue.table
     if isinstance(data, str | Path):
@@ -162,7 +179,7 @@ def load(
             "`train` flips them and varies their stains; --augment flips or --augment none changes that."
         )
 
-    return Cases(
+    cases = Cases(
         table.assign(label=pd.Series(coded, table.index, coded.dtype)),
         task,
         with_covariates(rule.settled(inspections), covariates, source.sheet, catalogue, task, truth),
@@ -171,6 +188,7 @@ def load(
         source,
         intensity is None,
     )
+    return cases if bags else with_units(cases, per)
 
 
 def _kind_of_files(catalogue: Catalogue) -> type[Input]:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import collections
+import math
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from tfp_uq.data.cases import Cases
+from tfp_uq.data.cases import Cases, read_ahead
 from tfp_uq.inference.gradcam import NoFeatureMap, explain_read
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.base import posteriors_of
 from tfp_uq.layers.randomness import find_layers
-from tfp_uq.predictions import Predictions, sample_rows
+from tfp_uq.predictions import Predictions, concatenated, sample_rows
 from tfp_uq.tasks import Task
 
 _SHIFTED_VALUES = 200 * 50 * 50 * 3
@@ -23,12 +25,15 @@ _GALLERY_DRAWS = 8
 
 def shifted_predictions(predictor: Predictor, cases: Cases) -> dict[str, Predictions]:
     """Predictions for a sample of `cases` under each change, and for inputs with no content."""
-    sample = cases[sample_rows(len(cases), int(np.clip(_SHIFTED_VALUES // np.prod(cases.input_shape), 32, 200)))]
-    changed, empty = cases.preprocessing.changes(sample.images())
-    labelled = {
-        name: predictor.predict_read(batch).with_columns(label=sample.labels) for name, batch in changed.items()
-    }
-    return labelled | {name: predictor.predict_read(batch) for name, batch in empty.items()}
+    size = math.prod(filter(None, cases.input_shape))
+    sample = cases[sample_rows(len(cases), int(np.clip(_SHIFTED_VALUES // size, 32, 200)))]
+    changed, empty = collections.defaultdict(list), collections.defaultdict(list)
+    for chunk in read_ahead(sample) if None in cases.input_shape else [sample.images()]:
+        for gathered, batches in zip((changed, empty), cases.preprocessing.changes(chunk), strict=True):
+            for name, batch in batches.items():
+                gathered[name].append(predictor.predict_read(batch))
+    labelled = {name: concatenated(parts).with_columns(label=sample.labels) for name, parts in changed.items()}
+    return labelled | {name: concatenated(parts) for name, parts in empty.items()}
 
 
 def posterior_summaries(model: keras.Model) -> list[dict[str, Any]]:

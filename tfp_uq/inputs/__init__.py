@@ -3,5 +3,6 @@
 INPUTS = {
     "image": "tfp_uq.inputs.image.preprocessing:Preprocessing",
     "vector": "tfp_uq.inputs.vector.vector:Vector",
+    "bag": "tfp_uq.inputs.bag.bag:Bag",
     "joined": "tfp_uq.inputs.joined.rule:Joined",
 }

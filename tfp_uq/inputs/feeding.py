@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,25 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _PIXELS_AT_ONCE = 256 * 50 * 50
+_MOST_PADDING = 8192
 
 
-def chunk_length(image_shape: Sequence[int]) -> int:
+def chunk_length(image_shape: Sequence[Any]) -> int:
+    if None in image_shape:  # one such case may fill the memory
+        return 1
     return int(np.clip(_PIXELS_AT_ONCE // max(math.prod(image_shape[:2]), 1), 8, 1024))
+
+
+def stacked(cases: Sequence[np.ndarray], shape: Sequence[int | None]) -> np.ndarray:
+    """Where `shape` leaves their length open, padded with zeros to one of a few, since each is compiled anew."""
+    if shape[0] is not None:
+        return np.stack(cases)
+    longest = max(map(len, cases), default=1)
+    step = min(1 << (longest - 1).bit_length(), _MOST_PADDING)
+    batch = np.zeros((len(cases), math.ceil(longest / step) * step, *shape[1:]), np.float32)  # type: ignore[arg-type]
+    for own, case in zip(batch, cases, strict=True):
+        own[: len(case)] = case
+    return batch
 
 
 def in_chunks(images: np.ndarray) -> Iterator[np.ndarray]:

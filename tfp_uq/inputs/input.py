@@ -33,6 +33,16 @@ class Inspection(NamedTuple):
     own: Any = None
 
 
+class Grouping(NamedTuple):
+    """Which files are one case: those with one value of the column `per`, or those of one folder, or each alone.
+
+    `depth` counts the folders between such a folder and its files. It is -1 where only a sheet can tell.
+    """
+
+    per: str | None
+    depth: int | None
+
+
 class Input(abc.ABC):
     """The rule from a file to what a model takes: a frozen dataclass of plain values, which a study stores.
 
@@ -44,6 +54,8 @@ class Input(abc.ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case; a sheet may name a file without its own, or with another
     has_pictures: ClassVar[bool] = False
     serving_class: ClassVar[str] = "tfp_uq.inputs.serving:Serving"
+    explainer: ClassVar[str | None] = None  # the function that `explain` and `slide` call in place of their own
+    rivals: ClassVar[tuple[str, ...]] = ()  # models that validation may prefer to the default one
 
     @classmethod
     def is_file(cls, path: Path) -> bool:
@@ -68,7 +80,8 @@ class Input(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[Any, ...]:
+        """The first may be None, if cases differ in it. A batch is then padded with zeros."""
 
     @abc.abstractmethod
     def settled(self, found: Sequence[Inspection]) -> Self:
@@ -85,6 +98,27 @@ class Input(abc.ABC):
     def options(self) -> dict[str, Any]:
         """Those with which `load` reads new cases as this rule does."""
         return {}
+
+    def reads(self, path: Path) -> bool:
+        """Of this very rule, where that is not as for its kind."""
+        return self.is_file(path)
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """If there is one, `decode` is given a list of files."""
+        return None
+
+    def for_files(self, files: Sequence[Path], options: Mapping[str, Any]) -> Self:
+        """With whatever must be settled before these are decoded. `options` are those of `from_options`."""
+        return self
+
+    def embedded_by(self, model: str | None, weights: str | None, pixels: str | None) -> Self | None:
+        """With this backbone, if the rule runs the trunk itself. The model to train is then the default one."""
+        return None
+
+    def is_worth_keeping(self, decoded: Any, prepared: np.ndarray) -> bool:
+        """Whether a temporary file should hold it, or reading it again costs as little."""
+        return True
 
     def inspect(self, decoded: Any) -> Inspection:
         return Inspection(digest(decoded), decoded.shape, str(decoded.dtype))

@@ -21,6 +21,7 @@ class Fault(enum.IntEnum):
     TOO_SMALL = 3
     TOO_LARGE = 4
     NO_ANSWER = 5
+    EMPTY = 6
 
 
 CAUSES = {
@@ -29,6 +30,7 @@ CAUSES = {
     Fault.TOO_SMALL: "is far smaller than the training images",
     Fault.TOO_LARGE: "is far larger than the training images",
     Fault.NO_ANSWER: "makes the model's output NaN or infinite",
+    Fault.EMPTY: "is empty",
 }
 
 

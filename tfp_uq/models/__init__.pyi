@@ -1,4 +1,5 @@
 from .attention import bucan as bucan
+from .bag import bag_head as bag_head
 from .cnn import bayesian_cnn as bayesian_cnn
 from .cnn import modified_bayesian_cnn as modified_bayesian_cnn
 from .compact import compact_cnn as compact_cnn

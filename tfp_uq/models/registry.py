@@ -32,6 +32,7 @@ class Architecture:
         for_tissue: Options that it takes, unless told otherwise, when stains are varied in training.
         width_travel: `rho_scale` times the rate times the steps that its posterior's widths need to grow.
         is_head: It is trained as a frozen trunk's head is, on the cases themselves.
+        preparation: The name of a function that takes the place of `training.members.prepare`.
     """
 
     function: str | Callable[..., Any]
@@ -41,6 +42,7 @@ class Architecture:
     width_travel: float = 0.0
     options: tuple[str, ...] | None = None
     is_head: bool = False
+    preparation: str | None = None
 
     def resolved(self) -> tuple[Callable[..., Any], Mapping[str, Any]]:
         function = pkgutil.resolve_name(self.function) if isinstance(self.function, str) else self.function
@@ -50,6 +52,7 @@ class Architecture:
 HEAD = Schedule(1e-3, 128, 30)
 COMMON_OPTIONS = ("beta", "deterministic", "dropout", "initial_width", "normalization", "prior", "rho_scale")
 _OF_THE_CNN = ("filters", "dense_units", "adaptive_activation", "shared_alpha")
+_BAG, _STREAMED, _ON_BAGS = "tfp_uq.models.bag:bag_head", "tfp_uq.inputs.bag.training:prepare", Schedule(2e-3, 16, 8)
 
 ARCHITECTURES = {
     "bayesian-cnn": Architecture("tfp_uq.models:bayesian_cnn", Schedule(1e-3, 128, 12), options=_OF_THE_CNN),
@@ -68,6 +71,9 @@ ARCHITECTURES = {
         options=("width", "test_flips"),
     ),
     "linear": Architecture("tfp_uq.models.transfer:feature_head", HEAD, options=("prior_scale",), is_head=True),
+    "attention": Architecture(_BAG, _ON_BAGS, options=("prior_scale", "units", "decay"), preparation=_STREAMED),
+    "mean": Architecture(_BAG, _ON_BAGS, "tfp_uq.models.bag:BY_MEAN", options=("prior_scale",), preparation=_STREAMED),
+    "max": Architecture(_BAG, _ON_BAGS, "tfp_uq.models.bag:BY_MAX", options=("prior_scale",), preparation=_STREAMED),
 }
 
 

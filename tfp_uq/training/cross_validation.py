@@ -69,7 +69,7 @@ def cross_validate(
 
 
 def _speed(predictor: Predictor, cases: Cases) -> float:
-    images = cases.images(slice(0, 16 if max(cases.input_shape) > 100 else 64))
+    images = cases.images(slice(0, 16 if max(filter(None, cases.input_shape)) > 100 else 64))
     predictor.predict_read(images[:4])
     started = time.perf_counter()
     predictor.predict_read(images)

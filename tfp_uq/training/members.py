@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import pkgutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -44,6 +45,8 @@ class Trained:
 
 
 def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
+    if None in input_shape:
+        raise InputError(f"'{recipe.model}' does not take bags of vectors. Leave out --model, or name a pooling.")
     if not recipe.is_backbone:
         return _no_trunk(recipe, input_shape)
     if len(input_shape) < 3:
@@ -82,6 +85,8 @@ def prepare(
     recipe: Recipe, train: Cases, validation: Cases, frozen: FrozenFeatures | None
 ) -> tuple[Callable[[], keras.Model], Recipe, Examples]:
     """The first arguments of `fit`. Over frozen features, only the head is trained."""
+    if recipe.architecture and recipe.architecture.preparation:
+        return pkgutil.resolve_name(recipe.architecture.preparation)(recipe, train, validation)
     classes, task, added = len(train.class_names), train.task, train.preprocessing.added
     if frozen is None:
         chooses = validation if len(validation) else None

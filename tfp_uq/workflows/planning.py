@@ -27,7 +27,8 @@ from tfp_uq.tasks.roles import as_list
 def reading_options(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that are for `load`, taken out of `settings`."""
     names = [*inspect.signature(load).parameters, *flags()]
-    return {name: settings.pop(name) for name in names if name in settings and name not in ("data", "healthy_class")}
+    of_goals = ("healthy_class", *["per"] * (not settings.get("bags")))  # bags are decided whole already
+    return {name: settings.pop(name) for name in names if name in settings and name not in ("data", *of_goals)}
 
 
 def loaded(data: Any, reading: dict[str, Any], goals: Goals) -> Any:

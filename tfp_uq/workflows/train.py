@@ -39,6 +39,7 @@ class Plan:
         """What a resumed run must share with the run that it continues."""
         train = self.split.train
         data = {"data": data_fingerprint(*self.split), "classes": train.class_names, "augmentation": train.augment}
+        data |= {"the input": str(train.preprocessing)} if train.preprocessing.grouping else {}  # it names its trunk
         return {**dataclasses.asdict(self.recipe), **train.preprocessing.options, **data, "folds": self.folds.number}
 
 
@@ -79,6 +80,7 @@ def train(
     from tfp_uq.inference.frozen import weights_digest
     from tfp_uq.training.devices import Devices, visible_devices
     from tfp_uq.training.members import train_fold, train_model
+    from tfp_uq.workflows.choosing import with_best_model
     from tfp_uq.workflows.fitting import checked_trunk, features_of, finish
 
     devices = visible_devices() if strategy is None else Devices(strategy)
@@ -89,6 +91,7 @@ def train(
     begun = plan.settings() | ({} if trunk is None else {"trunk_weights": weights_digest(trunk)})
     unfinished = unfinished_work(out, begun, overwrite, part=fold)
     with unfinished if devices.is_chief else contextlib.nullcontext(out) as work:
+        plan = with_best_model(plan, work if devices.is_chief else None)
         if fold is not None:
             frozen = features_of(plan, trunk, work)
             train_fold(
@@ -119,6 +122,10 @@ def make_plan(
     if out is not None:
         check_destination(out, overwrite)
     cases = loaded(data, reading, goals)
+    is_trunk = isinstance(cases, Cases) and recipe.is_frozen and recipe.is_backbone
+    if is_trunk and (rule := cases.preprocessing.embedded_by(model, recipe.weights, settings.get("pixels"))):
+        cases, model = dataclasses.replace(cases, preprocessing=rule), None
+        settings = {name: value for name, value in settings.items() if name not in ("weights", "pixels")}
     split = kept_apart(cases) if isinstance(cases, Split) else cases.split(recipe.seed)
     if out is not None:
         check_destination(out, overwrite, *split)

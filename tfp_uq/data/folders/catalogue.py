@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import os
 import re
 from pathlib import Path
@@ -17,6 +18,7 @@ from tfp_uq.io.manifest import MANIFEST, written_in
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "dicomdir"}
 _IDC_SECOND_COPY = "IDC_regular_ps50_idx5/"
+NO_FILE = "(no file)"  # stands in an empty folder that is a case, so that the case gets its row
 IDC_NAME = r"(?:^|/)(?P<patient>[^/_]+)_idx\d+_x(?P<x>\d+)_y(?P<y>\d+)_class(?P<label>\d)\.\w+$"
 
 
@@ -34,6 +36,7 @@ class Catalogue:
     matrix: np.ndarray | None = None  # labels that came as a column of 1, 0 and -1 for each name
     unlabelled: int = 0
     sample_fault: str = ""
+    named_folders: dict[str, str] = dataclasses.field(default_factory=dict)  # by file, the folder that its row names
 
     def skip(self, file: str, reason: str) -> None:
         self.skipped.append({"file": file, "reason": reason})
@@ -44,11 +47,11 @@ class Catalogue:
         self.table = self.table[~unwanted].reset_index(drop=True)
 
 
-def find_images(root: Path, kind: type[Input]) -> Catalogue:
+def find_images(root: Path, rule: Input) -> Catalogue:
     """Every image under a folder, in a fixed order, and a reason for each other file."""
     catalogue = Catalogue(pd.DataFrame(), root, is_folder=True)
     files, visited, ours = [], set(), set[str]()
-    top = root.resolve()
+    top, by_folder = root.resolve(), rule.grouping and rule.grouping.depth is not None
 
     def unreadable(error: OSError) -> None:
         catalogue.skip(os.path.relpath(error.filename, root), f"cannot be read ({error.strerror})")
@@ -74,12 +77,14 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
             ranks = _link_ranks(links)
             subfolders.sort(key=lambda name: ranks.get(name, 0))
         for name in sorted(name for name in names if not _is_system_name(name)):
-            if not kind.is_file(Path(folder, name)):
-                catalogue.skip(prefix + name, f"is no {kind.noun} file")
+            if not rule.reads(Path(folder, name)):
+                catalogue.skip(prefix + name, f"is no {rule.noun} file")
             elif prefix + name in ours:
                 catalogue.skip(prefix + name, "is a figure that tfp-uq wrote")
             else:
                 files.append(prefix + name)
+        if by_folder and not subfolders and not (files and files[-1].rpartition("/")[0] == prefix[:-1]):
+            files.append(prefix + NO_FILE)
 
     known = set(files)
     copies = {name for name in files if _IDC_SECOND_COPY in name and name.replace(_IDC_SECOND_COPY, "", 1) in known}
@@ -87,18 +92,19 @@ def find_images(root: Path, kind: type[Input]) -> Catalogue:
         catalogue.skip(_IDC_SECOND_COPY, f"is the archive's second copy of {len(copies):,} images")
     if not files:
         others = [entry["file"] for entry in catalogue.skipped]
-        raise InputError(f"{root}: no {kind.noun}s in this folder" + (f", only {listing(others)}." if others else "."))
+        raise InputError(f"{root}: no {rule.noun}s in this folder" + (f", only {listing(others)}." if others else "."))
     catalogue.table = pd.DataFrame({"file": [name for name in files if name not in copies]}, dtype=object)
     return catalogue
 
 
 def kind_in(root: Path) -> type[Input]:
     """The first kind of input of which a folder holds a file."""
-    kinds = input_kinds()
+    kinds, claimed = input_kinds(), []
     for kind in kinds if kinds[1:] else ():
-        if any(kind.is_file(Path(folder, name)) for folder, _, names in os.walk(root) for name in names):
-            return kind
-    return kinds[0]
+        files = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+        if (sample := list(itertools.islice(filter(kind.is_file, files), 32))) and kind.claims(sample):
+            claimed.append(kind)
+    return claimed[-1] if claimed and (claimed[-1].rivals or not claimed[1:]) else (claimed or kinds)[0]
 
 
 def _leads_back(link: Path, top: Path) -> bool:

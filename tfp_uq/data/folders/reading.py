@@ -68,7 +68,7 @@ def read_folder(
     path: Path, rule: Input, layout: str | None, class_names: Sequence[str] | None, *, for_sheet: bool
 ) -> Catalogue:
     """A folder's images and what its subfolders say. Where a sheet will follow, they give no class unless told to."""
-    catalogue = find_images(path, type(rule))
+    catalogue = find_images(path, rule)
     set_masks_aside(catalogue, rule, is_told=for_sheet or layout is not None)
     if not for_sheet:
         drop_linked_images(catalogue)

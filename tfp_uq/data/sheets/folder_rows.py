@@ -86,13 +86,16 @@ def folder_rows(
         elif is_of_files:
             return None
 
-    files, causes, at_odds = {}, {}, 0
+    files, causes, at_odds, of_files = {}, {}, 0, dict[str, str]()
     for line, *cells in sheet[list(found)].itertuples():
         each = [places[cell] for places, cell in zip(found.values(), cells, strict=True)]
         shared = [file for file in min(each, key=len) if all(file in places for places in each)]
         at_odds += all(each) and not shared
         if shared and all(len({places[file] for file in shared}) == 1 for places in each):
             files[line] = shared
+            if all(isinstance(places[shared[0]], tuple) for places in each):
+                depth = max(len(places[shared[0]]) for places in each)  # type: ignore[arg-type]
+                of_files |= {file: "/".join(file.split("/")[: depth - len(parts_of(file))]) for file in shared}
         else:
             causes[line] = "could be in several folders; give its path" if shared else "has no files"
     if max(by_name.values()) >= len(set(map(tuple, files.values()))) + at_odds:
@@ -106,6 +109,7 @@ def folder_rows(
         raise InputError(f"{source} has no header: its first row names the folder {headless[0]}. Add column names.")
     for line, cause in causes.items():
         catalogue.skip("/".join(sheet.loc[line, list(found)]), f"is in row {line} of the sheet but {cause}")
+    catalogue.named_folders = of_files
     return sorted(found, key=lambda name: -len(found[name])), pd.Series(files, dtype=object).explode()
 
 

@@ -55,7 +55,10 @@ class LastLayers:
     def heads(self, read: Callable[[np.ndarray], np.ndarray], count: int) -> list[Head]:
         """For `count` cases, whose inputs `read` gives from their rows."""
         heads, order = [], np.random.default_rng(0).permutation(count)  # so that no draw goes with one class
-        length = int(np.clip(count // _CHUNKS, *_CHUNK_LENGTHS))
+        is_ragged = (
+            self.model.input_shape[1] is None and len(self.model.input_shape) == 3
+        )  # one bag may fill the memory
+        length = 1 if is_ragged else int(np.clip(count // _CHUNKS, *_CHUNK_LENGTHS))
         with bar("Reading the last layer's inputs", count * len(self.each)) as progress:
             for member, last in zip(self._members, self.each, strict=True):
                 is_noisy = len(find_layers(member, RandomSource)) > len(find_layers(last.layer, RandomSource))
