@@ -107,6 +107,12 @@ def test_without_activation(tmp_path):
     assert np.sum(model(X)) == pytest.approx(1) and dense.output is model.output
 
 
+def test_place_in_optimizer():
+    optimizer, variables = keras.optimizers.SGD(), [keras.Variable(1.0), keras.Variable(2.0)]
+    optimizer.build(variables)
+    assert [keras_private.place_in_optimizer(optimizer, variable.value) for variable in variables] == [0, 1]
+
+
 def test_safe_mode(tmp_path):
     keras.Sequential([keras.Input((3,)), layers.Lambda(lambda x: x, (3,))]).save(tmp_path / "code.keras")
     with keras_private.safe_mode():  # puts the setting back afterwards

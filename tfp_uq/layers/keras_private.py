@@ -64,6 +64,11 @@ def without_activation(layer: keras.Layer) -> keras.Layer:
     return twin
 
 
+def place_in_optimizer(optimizer: Any, variable: Any) -> int:
+    """Among those that it was built for. `update_step` may be given a replica's copy."""
+    return optimizer._get_variable_index(variable)
+
+
 def safe_mode() -> AbstractContextManager[None]:
     """`load_model(safe_mode=True)` alone yields to an earlier `enable_unsafe_deserialization`."""
     from keras.src.saving.serialization_lib import SafeModeScope

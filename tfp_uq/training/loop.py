@@ -29,6 +29,7 @@ from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.tasks import Task
 from tfp_uq.training.devices import Devices
+from tfp_uq.training.fine_tuning import TuningAdam, averaged
 from tfp_uq.training.recipes import Recipe
 
 _QUICK_EPOCH = 0.5  # seconds; a line for each such epoch would flood the terminal
@@ -100,7 +101,10 @@ def fit(
     keras.utils.set_random_seed(seed)
     with devices.scope(), dtype_policy(recipe.precision):
         model = build()
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(schedule.learning_rate, count))
+        if recipe.fine_tune:
+            optimizer = TuningAdam(model, schedule.learning_rate, count)
+        else:
+            optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(schedule.learning_rate, count))
         if recipe.precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(model.trainable_variables)
@@ -120,7 +124,7 @@ def fit(
     trace.set_model(plain)
     make_steps = pkgutil.resolve_name(f"tfp_uq.training.{keras.backend.backend()}_step:make_steps")
     steps = make_steps(model, optimizer, _objective(model, examples, recipe.class_weights), devices)
-    is_light = len(model.input_shape) == 2 and model.input_shape[1] <= _WORTH_A_THREAD
+    is_light = len(model.input_shape) == 2 and (model.input_shape[1] or np.inf) <= _WORTH_A_THREAD
     first_epoch = epoch
     while epoch < schedule.epochs:
         started = time.monotonic()
@@ -132,11 +136,12 @@ def fit(
             del logs["kl"]
         values = [variable.numpy() for variable in state]
         if devices.is_chief:
-            plain.set_weights(values[: len(best)])
-            metrics.on_epoch_end(epoch, logs)
-            trace.on_epoch_end(epoch)
+            with averaged(model, optimizer) if recipe.fine_tune else contextlib.nullcontext():
+                plain.set_weights(candidate := model.get_weights())
+                metrics.on_epoch_end(epoch, logs)
+                trace.on_epoch_end(epoch)
             progress.history.append(logs | {"seconds": time.monotonic() - started})
-            best = values[: len(best)] if progress.best_epoch == epoch + 1 else best
+            best = candidate if progress.best_epoch == epoch + 1 else best
             if checkpoint is not None:
                 with staged(checkpoint) as partial:
                     np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
@@ -189,9 +194,12 @@ def _resume(
     if devices.is_chief and checkpoint is not None and checkpoint.exists():
         with np.load(checkpoint) as stored:
             arrays = [stored[f"arr_{at}"] for at in range(len(stored) - 1)]
-            values, best = arrays[: len(state)], arrays[len(state) :]
-            progress = Progress(**json.loads(str(stored["progress"])))
-        log.info(f"Resuming after epoch {len(progress.history)}.")
+            notes = json.loads(str(stored["progress"]))
+        if list(map(np.shape, arrays)) == list(map(np.shape, [*values, *best])):
+            values, best, progress = arrays[: len(state)], arrays[len(state) :], Progress(**notes)
+            log.info(f"Resuming after epoch {len(progress.history)}.")
+        else:
+            log.info("Starting again, since another release began this run and built the model otherwise.")
     epoch, *values = devices.from_chief([np.array(len(progress.history)), *map(np.asarray, values)])
     for variable, value in zip(state, values, strict=True):
         variable.assign(value)

@@ -8,7 +8,9 @@ import scipy
 from tfp_uq.errors import InputError
 
 AUGMENTATIONS = ("none", "flips", "stain")
+STRONG = "+strong"
 
+_LEAST_SIDE, _MOST_LIGHT = 0.75, 0.2  # of a crop, as a share; of a change, either way
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
 _STAIN_GAIN, _STAIN_SHIFT = 0.15, 0.02
@@ -21,7 +23,13 @@ def check_augmentation(name: str) -> str:
 
 
 def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
-    """`"flips"` mirrors, and transposes square images. `"stain"` also varies the strength of each stain."""
+    """`"flips"` mirrors, and transposes square images. `"stain"` also varies the strength of each stain.
+
+    After any name, `STRONG` adds crops and changes of light, and turns by any angle if flips are allowed.
+    """
+    if name.endswith(STRONG):
+        name = name.removesuffix(STRONG)
+        return _vary_light(_warped(augment(images, name, rng), name != "none", rng), rng)
     if name == "none":
         return images
     flipped = np.empty_like(images)
@@ -29,6 +37,27 @@ def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarr
         image = images[at, :: -1 if down else 1, :: -1 if across else 1]
         flipped[at] = image.swapaxes(0, 1) if diagonal and image.shape[0] == image.shape[1] else image
     return _vary_stains(flipped, rng) if name == "stain" else flipped
+
+
+def _warped(images: np.ndarray, turns: bool, rng: np.random.Generator) -> np.ndarray:
+    warped, centre = np.empty(images.shape, np.float32), (np.array(images.shape[1:3]) - 1) / 2
+    for image, out in zip(images, warped, strict=True):
+        sides = np.minimum(rng.uniform(_LEAST_SIDE, 1) * rng.uniform(1, 1.15, 2), 1)
+        angle = rng.uniform(-np.pi / 4, np.pi / 4) * turns  # the flips give the other quarters
+        matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * sides
+        offset = centre * (1 + (1 - sides) * rng.uniform(-1, 1, 2)) - matrix @ centre
+        for channel in range(image.shape[-1]):
+            scipy.ndimage.affine_transform(
+                image[..., channel], matrix, offset, output=out[..., channel], order=1, mode="reflect"
+            )
+    return warped
+
+
+def _vary_light(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    gains = 1 + rng.uniform(-_MOST_LIGHT, _MOST_LIGHT, (3, len(images), 1, 1, 1)).astype(np.float32)
+    (brightness, contrast, saturation), grey = gains, images.mean(axis=-1, keepdims=True)
+    level = grey.mean(axis=(1, 2), keepdims=True)
+    return np.clip(brightness * (level + contrast * (grey - level + saturation * (images - grey))), 0, 255)
 
 
 def _vary_stains(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
