@@ -18,6 +18,7 @@ from tfp_uq.data.folds import member_splits
 from tfp_uq.data.given import Given
 from tfp_uq.errors import InputError
 from tfp_uq.inference.frozen import FrozenFeatures
+from tfp_uq.inputs.image.augmentation import STRONG
 from tfp_uq.io.progress import duration, log
 from tfp_uq.models.columns import with_columns
 from tfp_uq.models.conversion import cross_fitted
@@ -25,6 +26,7 @@ from tfp_uq.models.transfer import joined, pretrained_trunk
 from tfp_uq.predictions import sample_rows
 from tfp_uq.study.record import TRAINED, ModelAccount
 from tfp_uq.tasks import Task
+from tfp_uq.training import fine_tuning
 from tfp_uq.training.building import build, defaults
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.loop import Examples, Progress, fit
@@ -90,11 +92,17 @@ def prepare(
     classes, task, added = len(train.class_names), train.task, train.preprocessing.added
     if frozen is None:
         chooses = validation if len(validation) else None
-        examples = Examples(train.images, train.labels, train.augment, chooses, task, train.preprocessing.augmented)
+        head = _probed_head(recipe, without_columns(train)) if recipe.fine_tune else None
+        augmentation = train.augment + (STRONG if recipe.fine_tune else "")
+
+        def whole() -> keras.Model:
+            model = build(recipe, train.input_shape, classes, len(train), task.link)
+            return with_columns(model if head is None else fine_tuning.with_head(model, head), added)
+
         return (
-            lambda: with_columns(build(recipe, train.input_shape, classes, len(train), task.link), added),
+            whole,
             recipe,
-            examples,
+            Examples(train.images, train.labels, augmentation, chooses, task, train.preprocessing.augmented),
         )
     features = frozen.of(train)
     own = frozen.of(without_columns(train)) if added else features
@@ -107,6 +115,16 @@ def prepare(
         recipe,
         examples,
     )
+
+
+def _probed_head(recipe: Recipe, train: Cases) -> keras.Model:
+    """The head that the frozen trunk would get. Its features are cached, so folds and resumed runs share them."""
+    usual = {
+        name: getattr(Recipe, name) for name in ("fine_tune", "epochs", "batch_size", "learning_rate", "precision")
+    }
+    recipe = dataclasses.replace(recipe, **usual, options=recipe.options | {"views": False})
+    frozen = FrozenFeatures(load_trunk(recipe, train.input_shape), train)
+    return fit(*prepare(recipe, train, train[:0], frozen), None, Devices(), recipe.seed, gives_up=lambda _: False)[0]
 
 
 def train_model(
@@ -185,6 +203,7 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
             f"Epoch {trained.progress.best_epoch} was kept, {kept_by}. "
             f"Augmentation: {'none' if recipe.is_frozen else train.augment}."
             + (" Classes are weighted equally, with the logits corrected." if recipe.class_weights else "")
+            + (f" {fine_tuning.SUMMARY}" if recipe.fine_tune else "")
         ),
     }
     if recipe.is_saved_model:

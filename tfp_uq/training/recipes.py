@@ -32,7 +32,7 @@ PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 _LEAST_STEPS, _MOST_EPOCHS = 600, 60
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
-_FINE_TUNED = Schedule(1e-4, 32, 5)
+_FINE_TUNED = Schedule(5e-5, 32, 10)
 
 
 @dataclasses.dataclass(frozen=True)
