@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import io
 import json
 import math
 import os
@@ -60,7 +62,7 @@ def read_features(source: PathLike | np.ndarray, name: str = "") -> Features:
         else:
             with open(source, "rb") as file:
                 shape, is_by_column, dtype = _header(file)
-                values = np.fromfile(file, dtype, math.prod(shape))
+                file.readinto((values := np.empty(math.prod(shape), dtype)).view(np.uint8).data)
                 values, coords, notes = values.reshape(shape, order="CF"[is_by_column]), None, _notes(file)
         if values.dtype.kind not in "biuf":
             raise ValueError(f"holds {values.dtype.name}, not numbers")
@@ -132,12 +134,18 @@ def _header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
     if not start.startswith(npy.MAGIC_PREFIX):
         causes = {b"": "is empty", b"\x80": _PICKLED, b"P": "is a zip archive, as `np.savez` and `torch.save` write"}
         raise ValueError(causes.get(start[:1], "is not a .npy or .h5 file of features"))
-    shape, is_by_column, dtype = (npy.read_array_header_1_0 if start[-2] == 1 else npy.read_array_header_2_0)(file)
+    length = file.read(2 if start[-2] == 1 else 4)
+    shape, is_by_column, dtype = _parsed(length, file.read(min(int.from_bytes(length, "little"), _LONGEST_NOTES)))
     if dtype.hasobject:
         raise ValueError(_PICKLED)
     if os.fstat(file.fileno()).st_size - file.tell() < math.prod(shape) * dtype.itemsize:
         raise ValueError("is cut short")
     return shape, is_by_column, dtype
+
+
+@functools.lru_cache(maxsize=64)  # parsing takes longer than reading a vector, and most files have one header
+def _parsed(length: bytes, header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    return (npy.read_array_header_1_0 if len(length) == 2 else npy.read_array_header_2_0)(io.BytesIO(length + header))
 
 
 def _notes(file: BinaryIO) -> dict[str, Any]:

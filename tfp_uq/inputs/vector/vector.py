@@ -101,6 +101,9 @@ class Vector(Input):
         sketches = np.frombuffer(b"".join(each.own.sketch for each in found), np.float32)
         return copies.near_copies(sketches.reshape(len(found), -1))
 
+    def is_worth_keeping(self, decoded: Features, prepared: np.ndarray) -> bool:
+        return False
+
     def as_they_are(self, cases: np.ndarray, *, gated: bool) -> bool:
         return not gated and cases.shape[1:] == self.shape
 
