@@ -5,7 +5,6 @@ import dataclasses
 import json
 import logging
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -110,7 +109,7 @@ def _train(
         log.info(f"Epoch {len(history)}: {latest.format(**history[-1])}")
         return patience is not None and len(history) - Progress(history).best_epoch >= patience
 
-    started, frozen = time.monotonic(), frozen_features(recipe, split, work / "features.npz")
+    frozen = frozen_features(recipe, split, work / "features.npz")
     train, watched = (part[sample_rows(len(part), _SAMPLE)] for part in (split.train, split.validation))
     own_build, _, examples = prepare(recipe, split.train, watched, frozen)
     checkpoint, gives_up = work / "checkpoint.npz", has_stalled if patience else None
@@ -121,5 +120,6 @@ def _train(
             found = uq.predict(model, cases if frozen is None else frozen.of(cases), draws=recipe.draws)
         arrays |= packed(name, found.with_columns(**columns_of(cases)))
     parameters = model.count_params() + (0 if frozen is None else frozen.trunk.count_params())
-    notes = {"history": progress.history, "parameters": parameters, "seconds": time.monotonic() - started}
+    seconds = sum(logs["seconds"] for logs in progress.history)  # of all sittings
+    notes = {"history": progress.history, "parameters": parameters, "seconds": seconds}
     return arrays | {"notes": np.array(json.dumps(notes))}

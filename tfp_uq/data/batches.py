@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tfp_uq.errors import InputError
 from tfp_uq.inputs.image.augmentation import augment
 
 Augment = Callable[[np.ndarray, str, np.random.Generator], np.ndarray]
@@ -68,7 +69,10 @@ def make_batches(
     **settings: Any,
 ) -> Any:
     """`Batches` as a `tf.data.Dataset`, each pass of which is the next epoch. `shape` is a case's, if it can vary."""
-    import tensorflow as tf
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise InputError("`batches` needs TensorFlow. Without it, give `fit` the `images()` and `labels`.") from None
 
     batches, epochs = Batches(read, labels, batch_size, **settings), itertools.count()
     order, steps = functools.lru_cache(maxsize=2)(batches.order), len(batches)

@@ -15,8 +15,12 @@ from tfp_uq.layers.randomness import Tensor
 ON_TENSORFLOW, ON_JAX = (keras.backend.backend() == name for name in ("tensorflow", "jax"))
 if ON_TENSORFLOW:
     import tensorflow as tf
+
+    OutOfMemory = tf.errors.ResourceExhaustedError
 elif ON_JAX:
     import jax
+
+    OutOfMemory = jax.errors.JaxRuntimeError  # it has no narrower class
 
 _SWAPPED: contextvars.ContextVar[tuple[tuple[keras.Variable, Tensor], ...]] = contextvars.ContextVar("swapped")
 

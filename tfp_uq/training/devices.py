@@ -12,7 +12,7 @@ import numpy as np
 
 from tfp_uq.errors import InputError
 from tfp_uq.inference.compiling import ON_JAX, ON_TENSORFLOW
-from tfp_uq.io.startup import require_tensorflow
+from tfp_uq.io.startup import before_keras, require_tensorflow
 
 if ON_TENSORFLOW:
     import tensorflow as tf
@@ -52,6 +52,7 @@ class Devices:
 @functools.cache
 def visible_devices() -> Devices:
     """Call it before any other TensorFlow work: a cluster cannot be joined later."""
+    before_keras()
     try:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
         if sum(map(len, cluster.values())) > 1:
