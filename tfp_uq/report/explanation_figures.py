@@ -8,6 +8,7 @@ from matplotlib.patches import Patch
 
 from tfp_uq.decisions import Decisions
 from tfp_uq.io.numbers import read_numbers
+from tfp_uq.report import planes
 from tfp_uq.report.image_figures import show
 from tfp_uq.report.style import COLOURS, RenderedFigure, panels, short
 
@@ -20,11 +21,20 @@ def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, 
     has_spread = not np.isnan(spread).any()
     if has_spread:
         maps[f"Spread (largest {spread.max():.2f} of the peak)"] = spread / (spread.max() or 1)
-    figure, axes = panels(3, height=2.9)
-    for ax, (title, heat), colours in zip(axes, maps.items(), ("", "inferno", "viridis"), strict=False):
-        show(ax, image, heat, colours)
+    cuts = [[image, *maps.values()]]
+    if planes.has_depth(image):
+        point = planes.crossing(image, mean)
+        pictures, *heats = (planes.cut(each, point) for each in (image, *list(maps.values())[1:]))
+        cuts = [[picture, None, *own] for picture, *own in zip(pictures, *heats, strict=True)]
+    figure, axes = panels(3, len(cuts), height=2.9 if len(cuts) == 1 else 2.2)
+    lines = axes.reshape(-1, 3)
+    for line, (picture, *heats), plane in zip(lines, cuts, planes.PLANES, strict=False):
+        for ax, heat, colours in zip(line, heats, ("", "inferno", "viridis"), strict=False):
+            show(ax, picture, heat, colours)
+        line[0].set_ylabel(plane * (len(cuts) > 1))
+        line[-1].set_visible(has_spread)
+    for ax, title in zip(lines[0], maps, strict=False):
         ax.set_title(title if has_spread else title.split(":")[0])
-    axes[-1].set_visible(has_spread)
     reading = "The mean is bright where the image mattered most, and the spread where the draws disagree about that."
     return RenderedFigure.of(name, figure, caption, reading)
 

@@ -11,6 +11,7 @@ from sklearn.manifold import TSNE
 from tfp_uq.decisions import Decisions
 from tfp_uq.inputs.image.resizing import resize
 from tfp_uq.predictions import sample_rows
+from tfp_uq.report import planes
 from tfp_uq.report.background import Background
 from tfp_uq.report.referral_figures import normalised
 from tfp_uq.report.style import COLOURS, RenderedFigure, panels, short, significant
@@ -24,8 +25,17 @@ _READINGS = {
 _BANDS = {"Up to 0.01": (-1, 0.01), "0.01 to 0.1": (0.01, 0.1), "Above 0.1": (0.1, 1)}
 
 
-def show(ax: Any, image: np.ndarray, heat: np.ndarray | None = None, colours: str = "inferno") -> None:
-    """An image or, in grey under it, a map from 0 to 1."""
+def show(
+    ax: Any,
+    image: np.ndarray,
+    heat: np.ndarray | None = None,
+    colours: str = "inferno",
+    through: np.ndarray | None = None,
+) -> None:
+    """An image or, in grey under it, a map from 0 to 1. A volume is cut `through` a map, by default that one."""
+    if planes.has_depth(image):
+        point = planes.crossing(image, heat if through is None else through)
+        image, heat = planes.as_one(image, point), None if heat is None else planes.as_one(heat, point)
     if heat is None:
         ax.imshow(np.clip(image / 255, 0, 1), cmap="gray", vmin=0, vmax=1)
     else:
@@ -66,7 +76,7 @@ def galleries(cases: Decisions, background: Background) -> list[RenderedFigure]:
     heat = {} if maps is None else dict(zip(rows, maps, strict=True))
     legend = "p is the decided class's probability; A and E are aleatoric and epistemic uncertainty."
     legend += " Beside each image is its Grad-CAM map for the decided class, averaged over draws." if heat else ""
-    legend += task.reporter.legend
+    legend += planes.LEGEND * planes.has_depth(images[rows[0]]) + task.reporter.legend
     captions = {"outcomes": "Cases of each outcome, drawn at random.", "extremes": "The extremes of certainty."}
     return [
         _gallery(name, groups, cases, images, heat, f"{captions[name]} {legend}") for name, groups in chosen.items()
@@ -103,7 +113,7 @@ def _gallery(
                     0.46 * cell_width,
                     0.6 * cell_height,
                 )
-                show(figure.add_axes(box), images[row], overlay)
+                show(figure.add_axes(box), images[row], overlay, through=heat.get(row))
             true, decided = (short(each[row] or "nothing", 22) for each in texts)
             sureness = ">0.99" if doubt[row] < 0.005 else f"{1 - doubt[row]:.2f}"
             text = f"True: {true}\nDecided: {decided}\np {sureness}  A {significant(aleatoric[row])}"
@@ -118,7 +128,11 @@ def embedding(cases: Decisions, background: Background) -> RenderedFigure | None
         return None
     rows = sample_rows(len(cases), _EMBEDDED)
     pixels = np.stack(
-        [resize(image, (16, 16)).ravel() for some in np.array_split(rows, 10) for image in background.images(some)]
+        [
+            resize(planes.flat(image), (16, 16)).ravel()
+            for some in np.array_split(rows, 10)
+            for image in background.images(some)
+        ]
     )
     if not np.ptp(pixels, axis=0).any():
         return None

@@ -15,7 +15,7 @@ from PIL import Image
 
 from tfp_uq import __version__
 from tfp_uq.io.manifest import Outputs
-from tfp_uq.report import page
+from tfp_uq.report import page, planes
 from tfp_uq.report.folder import PAGE, check_folder
 from tfp_uq.tasks import Task
 
@@ -153,7 +153,7 @@ def _cards(
 
 
 def _data_url(pixels: np.ndarray) -> str:
-    pixels = np.clip(np.round(pixels), 0, 255).astype(np.uint8)
+    pixels = np.clip(np.round(planes.flat(pixels)), 0, 255).astype(np.uint8)
     image, content = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), io.BytesIO()
     image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     kind = "png" if max(image.size) <= _LOSSLESS_UP_TO else "jpeg"

@@ -39,11 +39,24 @@ def looks_like_image(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        with path.open("rb") as file:
-            header = file.read(_HEADER_BYTES)
+        header = _start_of(path)
     except OSError:
         return True  # `decode` will name the cause
     return header.startswith(_SIGNATURES) or _is_dicom(header)
+
+
+def is_dicom_file(path: Path) -> bool:
+    if path.name.lower().endswith(SUFFIXES):
+        return path.name.lower().endswith(_DICOM_SUFFIXES)
+    try:
+        return path.is_file() and _is_dicom(_start_of(path))
+    except OSError:
+        return True
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEADER_BYTES)
 
 
 def _is_dicom(header: bytes) -> bool:

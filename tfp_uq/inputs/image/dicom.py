@@ -95,10 +95,15 @@ for _syntax in dicom_jpeg.SYNTAXES:
     pixels.get_decoder(_syntax).add_plugin(_PLUGIN, (dicom_jpeg.__name__, "decode_frame"))
 
 
-def decode_dicom(file: Any, frame: int | None) -> Raster:
+def opened(file: Any) -> Any:
     if file.read(4) == b"DICM":  # the marker without the preamble before it
         file = io.BytesIO(bytes(128) + b"DICM" + file.read())
     file.seek(0)
+    return file
+
+
+def decode_dicom(file: Any, frame: int | None) -> Raster:
+    file = opened(file)
     header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
     if "Rows" not in header:
         raise ValueError("is not a DICOM image")

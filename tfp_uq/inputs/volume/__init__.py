@@ -1,0 +1,1 @@
+"""Volumes: NIfTI files, DICOM series and 3-D arrays."""
