@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 from pathlib import Path
 
@@ -26,11 +27,15 @@ def write_explanations(
     study: StudyContents, files: Listed, out: Path, limit: int = 100, layer: str | None = None
 ) -> str:
     """Returns what to tell the user."""
+    if limit < 0:
+        raise InputError(f"--limit cannot be negative, as {limit} is.")
+    if explainer := study.preprocessing.explainer:
+        if layer is not None:
+            raise InputError(f"--layer names a feature map, and a {study.preprocessing.noun}'s model has none.")
+        return pkgutil.resolve_name(explainer)(study, files, out, "predictions.csv", limit)
     check_folder(out, ["predictions.csv"], _TITLE)
     if not study.preprocessing.has_pictures:
         raise InputError(f"A {study.preprocessing.alone.kind} has no picture to draw on.")
-    if limit < 0:
-        raise InputError(f"--limit cannot be negative, as {limit} is.")
     predictions = study.predictor.predict_files(files)
     if predictions is None:
         raise InputError(f"No image could be read: {listing(files.faults)}.")

@@ -65,6 +65,7 @@ class Bag(Input):
     suffixes: ClassVar[tuple[str, ...]] = (*SUFFIXES, *SCANNERS, *TIFFS)
     rivals: ClassVar[tuple[str, ...]] = ("mean", "max")
     serving_class: ClassVar[str] = "tfp_uq.inputs.bag.serving:BagServing"
+    explainer: ClassVar[str | None] = "tfp_uq.workflows.attention:write_attention"
 
     def __post_init__(self) -> None:
         if isinstance(self.members, dict):
@@ -125,9 +126,12 @@ class Bag(Input):
         return own | ({"bags": True, "per": self.per} if is_told else {})
 
     def changed(self, **options: Any) -> Bag:
-        if self.members.images is None:
-            return super().changed(**options)
-        members = dataclasses.replace(self.members, images=self.members.images.changed(**options))
+        images, cutting = self.members.images, self.members.cutting
+        if cutting and "mpp" in options:  # of slides that do not state theirs
+            cutting = dataclasses.replace(cutting, unstated=Preprocessing(mpp=options.pop("mpp")).mpp)
+        if options and not images:
+            raise InputError(f"--{next(iter(options)).replace('_', '-')} does not apply to this study's bags.")
+        members = dataclasses.replace(self.members, images=images and images.changed(**options), cutting=cutting)
         return dataclasses.replace(self, members=members)
 
     def decode(self, source: Any, name: str) -> Contents:

@@ -12,6 +12,7 @@ from tfp_uq.data.given import Given
 from tfp_uq.errors import InputError
 from tfp_uq.inputs.feeding import prefetched
 from tfp_uq.io.progress import bar
+from tfp_uq.models.columns import with_columns
 from tfp_uq.training.building import build, defaults
 from tfp_uq.training.loop import Examples
 from tfp_uq.training.members import started_head
@@ -36,33 +37,38 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
     """The first arguments of `fit`."""
     if train.augment != "none":
         raise InputError("--augment does not apply to bags, whose members are embedded once.")
-    pooling, task = defaults(recipe)["pooling"], train.task
+    pooling, task, added = defaults(recipe)["pooling"], train.task, train.preprocessing.added
     fixed = np.max if pooling == "max" else np.mean  # attention starts as the mean
     pooled, largest, mean, stddev = _summary(train, fixed)
 
     def started() -> keras.Model:
-        model = build(recipe, train.input_shape, len(task.names), len(train))
+        model = build(recipe, train.preprocessing.alone.shape, len(task.names), len(train))
         started_head(model.get_layer("head"), pooled, train.labels, task)
         if pooling == "attention":
             model.get_layer("pooling").standardize(mean, stddev)
-        return model
+        return with_columns(model, added)
 
     if pooling == "attention":
         read, held_out = _sampler(train, largest), _sampler(validation, largest)
     else:  # these have no weights, so each bag is pooled once, and stands for itself as a bag of one
         read, held_out = (each[:, None].__getitem__ for each in (pooled, _summary(validation, fixed)[0]))
-    judged = _InBatches(held_out, validation, recipe.schedule(len(train)).batch_size) if len(validation) else None
-    return started, recipe, Examples(read, train.labels, "none", judged, task)
+    judged = _InBatches(_joined(held_out, validation), validation, recipe.schedule(len(train)).batch_size)
+    examples = Examples(_joined(read, train), train.labels, "none", judged if len(validation) else None, task)
+    return started, recipe, examples
+
+
+def _joined(read: Read, cases: Cases) -> Read:
+    return lambda rows: source_of(cases).joined(read(rows), cases.table.index.to_numpy()[rows], cases.preprocessing)
 
 
 def _bags(cases: Cases, rows: np.ndarray) -> Iterator[np.ndarray]:
     source = source_of(cases)
-    return (source.prepared(row, cases.preprocessing, gated=False) for row in cases.table.index[rows])
+    return (source.prepared(row, cases.preprocessing.alone, gated=False) for row in cases.table.index[rows])
 
 
 def _summary(cases: Cases, pool: Callable[..., np.ndarray]) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
     """Each bag pooled, the size of the largest, and the members' mean and deviation, to which all bags count alike."""
-    pooled = np.empty((len(cases), cases.input_shape[1]), np.float32)
+    pooled = np.empty((len(cases), cases.preprocessing.alone.shape[1]), np.float32)
     moments, largest = np.zeros((2, pooled.shape[1])), 1
     with bar("Reading bags", len(cases), "bag") as progress:
         for row, bag in enumerate(prefetched(_bags(cases, np.arange(len(cases))))):
@@ -79,7 +85,10 @@ def _sampler(cases: Cases, largest: int) -> Read:
     count = min(largest, MOST_MEMBERS)
 
     def read(rows: np.ndarray) -> np.ndarray:
-        batch, rng = np.zeros((len(rows), count, cases.input_shape[1]), np.float32), np.random.default_rng(rows)
+        batch, rng = (
+            np.zeros((len(rows), count, cases.preprocessing.alone.shape[1]), np.float32),
+            np.random.default_rng(rows),
+        )
         for own, bag in zip(batch, _bags(cases, rows), strict=True):
             own[: len(bag)] = bag if len(bag) <= count else bag[rng.choice(len(bag), count, replace=False)]
         return batch

@@ -91,7 +91,7 @@ class Cutting:
         for scene in scene_numbers(path):
             with contextlib.closing(open_slide(path, scene)) as slide:
                 if not (mpp := slide.mpp or (self.unstated and (self.unstated, self.unstated))):
-                    raise Unreadable(path, "does not state its scale; save it with its microns per pixel")
+                    raise Unreadable(path, "does not state its scale, as the other slides did")
                 grid = Grid.over(slide, mpp, TileShape(self.side, self.side, self.mpp))
                 if max(mpp) > self.coarsest * NOTABLY_COARSER:
                     raise Unreadable(path, f"has {max(mpp):.3g} microns per pixel, coarser than the training slides")
