@@ -13,6 +13,7 @@ from .layers.base import set_kl_weight as set_kl_weight
 from .policy import Policy as Policy
 from .predictions import Predictions as Predictions
 from .workflows.compare import compare as compare
+from .workflows.embed import embed as embed
 from .workflows.export import export as export
 from .workflows.study import Study as Study
 from .workflows.train import train as train

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         message = "Out of memory. Try a smaller --size or --batch-size."
     except KeyboardInterrupt:
-        print("\nInterrupted. train, tune, compare and slide resume when run again.", file=sys.stderr)
+        print("\nInterrupted. train, tune, compare, embed and slide resume when run again.", file=sys.stderr)
         return _INTERRUPTED
     finally:
         IS_COMMAND.reset(mode)

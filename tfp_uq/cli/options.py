@@ -76,24 +76,32 @@ def add_subgroup(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a folder of images, or an .npz file")
+    parser.add_argument("data", metavar="DATA", help="a folder of images, slides or features, or an .npz file")
     group = add_labels(parser)
     for name, meaning in (("unknown", "means not known, such as -1"), ("keep", "is a class, though it sounds unknown")):
         summary = f"a label that {meaning}; repeatable"
         group.add_argument(f"--{name}-label", dest=f"{name}_labels", action="append", metavar="L", help=summary)
-    group.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
+    add_reading(group)
     group.add_argument("--mpp", type=float, metavar="M", help="microns per pixel of the images, or of slides' tiles")
     group.add_argument(
         "--bags", action="store_true", help="a label belongs to a whole folder, or to all files of a value of --per"
     )
     group.add_argument("--annotations", metavar="DIR", help="for slides: QuPath's GeoJSON files, which label the tiles")
     group.add_argument("--outside", metavar="CLASS", help="of tissue outside every outline (default: it is left out)")
-    group.add_argument(
+
+
+def add_reading(parser: Any) -> None:
+    parser.add_argument("--size", type=_size, metavar="N", help="or WIDTHxHEIGHT (default: the commonest, at most 224)")
+    parser.add_argument(
         "--intensity",
         type=_intensity,
         metavar="RULE",
         help="for deep pixels: window, depth, stretch, or =LOW:HIGH (default: window, or one fitted range)",
     )
+
+
+def add_frame(parser: Any) -> None:
+    parser.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
 
 
 def add_labels(parser: argparse.ArgumentParser) -> Any:
@@ -106,7 +114,7 @@ def add_labels(parser: argparse.ArgumentParser) -> Any:
         group.add_argument("--" + kind.flag.replace("_", "-"), action="store_true", help=kind.summary)
     group.add_argument("--patient-pattern", metavar="REGEX", help="its first group finds the patient in a file's name")
     group.add_argument("--layout", metavar="LEVELS", help="the folder levels, such as patient/class or */class")
-    group.add_argument("--frame", type=int, metavar="N", help="the page to read from multi-page files, from 0")
+    add_frame(group)
     return group
 
 

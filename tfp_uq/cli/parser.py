@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tfp_uq import __version__
-from tfp_uq.cli import adapting, caching, making, monitoring, predicting, reporting, slides
+from tfp_uq.cli import adapting, caching, embedding, making, monitoring, predicting, reporting, slides
 from tfp_uq.cli.options import Given
 
-_MODULES = (making, predicting, slides, monitoring, adapting, reporting, caching)
+_MODULES = (making, embedding, predicting, slides, monitoring, adapting, reporting, caching)
 
 
 class _Parser(argparse.ArgumentParser):

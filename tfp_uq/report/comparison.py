@@ -157,7 +157,7 @@ def _sections(
                 "Speed is with all draws, from memory, on this machine.",
             )
         ],
-        "Explanations": [_maps(entries, images)],
+        "Explanations": [_maps(entries, images)] if len(images) else [],
         "Methods": [Table((), list(facts.items()))],
     }
 

@@ -30,6 +30,7 @@ from tfp_uq.policy.goals import Goals
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 _LEAST_STEPS, _MOST_EPOCHS = 600, 60
+_MANY, _ENOUGH_STEPS = 16_000, 800
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
 _FINE_TUNED = Schedule(5e-5, 32, 10)
@@ -129,6 +130,9 @@ class Recipe:
 
     def schedule(self, examples: int) -> Schedule:
         usual = self.architecture.schedule if self.architecture else HEAD if self.is_frozen else _FINE_TUNED
+        if usual is HEAD and examples > _MANY:  # a last layer has settled after as many steps as a small set takes
+            passes = math.ceil(_ENOUGH_STEPS * 4 * usual.batch_size / examples)
+            usual = usual._replace(batch_size=4 * usual.batch_size, epochs=min(max(passes, 3), usual.epochs))
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
         if usual is not _FINE_TUNED:  # a small data set needs more passes for its posterior to move
