@@ -54,7 +54,7 @@ def test_cells_are_read_as_people_type_them():
         size=["1,5", " 2 ", "NA", "3,25", "unknown", ""], sex=["Male", " male", "FEMALE", "n/a", "Not known", "female"]
     )
     size, sex = cases.preprocessing.covariates
-    assert "Covariates: size (numbers, 60 missing), sex (2 categories, 40 missing)." in str(cases.audit)
+    assert "Covariates: size (numbers; 60 missing), sex (categories FEMALE, Male; 40 missing)." in str(cases.audit)
     assert (size.mean, size.spread) == pytest.approx((2.25, np.std([1.5, 2, 3.25])))
     assert [name.lower() for name in sex.categories] == ["female", "male"]
     expected = [[-0.75 / size.spread, 0, 0, 1, 0, 0], [-0.25 / size.spread, 0, 0, 1, 0, 0], [0, 1, 1, 0, 0, 0]]
@@ -75,7 +75,7 @@ def test_cells_are_read_as_people_type_them():
         (lambda labels: np.where(np.arange(120) % 4, labels, np.nan), "label under another name"),
         (lambda labels: np.where(labels, np.arange(120) / 7, np.nan), "label under another name"),
         ([*map(str, range(20, 60)), ">89"], "holds numbers, but also '>89'"),
-        ([f"{age} years" for age in range(20, 90)], "without their unit"),
+        ([f"{age} years" for age in range(20, 35)], "without their unit"),
         ([*range(20, 60), 999], "999 lies far"),
         ([*range(20, 60), -1], "-1 lies far"),
         (["1,250", "2,500"], "could be"),
@@ -103,6 +103,13 @@ def test_scales_and_categories_are_those_of_the_training_cases():
         assert (age.mean, age.spread) == pytest.approx((training.age.mean(), training.age.std(ddof=0)))
         assert set(site.categories) == set(training.site)
     assert by_hand.test.images()[:, -1].tolist() == [0] * 39 + [1]
+
+
+def test_the_training_range_tells_a_decimal_point_from_a_thousands_mark():
+    assert Covariate("bmi").fitted([18.5, 40]).codes([23.456]) == pytest.approx([23.456])
+    assert Covariate("cells").fitted([20000, 30000]).codes(["23.456", ""]) == pytest.approx([23456, np.nan], nan_ok=True)
+    with pytest.raises(InputError, match="could be"):
+        Covariate("cells").fitted([0, 40000]).codes(["23.456"])
 
 
 def test_an_export_is_asked_with_the_values_that_were_encoded():
@@ -259,7 +266,7 @@ def test_tune_and_compare_take_them(photographs, preset, cli, tmp_path):
     data = (photographs / "images", "--labels", photographs / "sheet.csv", "--label-column", "truth", "--epochs", 2)
     for command in [
         ("tune", *data, "--model", preset, "--trials", 1, "--folds", 1, "--max-missed", 1),
-        ("compare", *data, "--models", preset, "compact-cnn:width=0.1", "--folds", 2),
+        ("compare", *data, "--models", f"{preset},compact-cnn:width=0.1", "--folds", 2),
     ]:
         status, printed = cli(*command, "--covariates", "Age (years)", "--out", tmp_path / command[0])
         assert status == 0 and "Age (years) (numbers)" in printed, printed

@@ -72,6 +72,8 @@ class UncertaintyReport(StopsOnDivergence):
         cases = kept_apart(cases) if isinstance(cases, Split) else cases
         self._split = cases if isinstance(cases, Split) else None
         self._cases = labelled(cases.test if isinstance(cases, Split) else cases, class_names)
+        if self._cases.cases is not None and self._cases.cases.preprocessing.covariates:
+            raise InputError("Only `train` and `tune` give a model covariates. Load the cases without them.")
         self._goals = goals_from(goals)
         self._metrics = UncertaintyMetrics(cases.validation if isinstance(cases, Split) else self._cases, seed=seed)
         self._trace = PosteriorTrace()

@@ -44,6 +44,8 @@ def with_covariates(
     names = [] if names is None else list(names)
     if not names:
         return rule
+    if isinstance(asked, pd.DataFrame) and "file" in sheet:
+        raise InputError("Files are joined to their columns by name, so `covariates` must name columns of their sheet.")
     sheet = sheet.iloc[catalogue.table.index]
     if isinstance(names[0], Mapping):
         catalogue.warnings += doubts(rule := Joined(rule, names), sheet)
@@ -52,10 +54,9 @@ def with_covariates(
     for heading, name in {cells_in(sheet, str(name)).name: str(name) for name in names}.items():
         covariate, values = _read(name, known_cells(sheet[heading]))
         _check_not_the_label(name, values, labels, task)
-        holds = "numbers" if covariate.categories is None else f"{len(covariate.categories)} categories"
-        said.append(
-            f"{covariate.name} ({holds}" + f", {values.isna().sum():,} missing" * int(values.isna().any()) + ")"
-        )
+        holds = "numbers" if covariate.categories is None else f"categories {listing(covariate.categories, 6)}"
+        missing = int(values.isna().sum())
+        said.append(f"{name} ({holds}" + f"; {missing:,} missing" * bool(missing) + ")")
         covariates.append(covariate)
     catalogue.notes.append(f"Covariates: {', '.join(said)}.")
     return Joined(rule, covariates)
@@ -90,7 +91,9 @@ def _read(name: str, texts: pd.Series) -> tuple[Covariate, pd.Series]:
         raise InputError(
             f"'{name}' holds numbers, but also {listing(map(repr, words))}. Make each of those a number, or empty it."
         )
-    if forms.nunique() > min(_MOST_CATEGORIES, max(len(forms) / _CASES_EACH, _MOST_NUMBERED)):
+    units = pd.Series(words).str.extract(r"^[\d.,]+\s*(\D+)$")[0]
+    has_unit = units.str.casefold().value_counts().max() > _MOST_NUMBERED
+    if has_unit or forms.nunique() > min(_MOST_CATEGORIES, max(len(forms) / _CASES_EACH, _MOST_NUMBERED)):
         raise InputError(
             f"'{name}' has {forms.nunique():,} different values, such as {listing(map(repr, words), 3)}, so it is "
             "no number and no category. Write numbers without their unit, or merge rare categories."

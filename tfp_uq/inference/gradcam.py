@@ -80,9 +80,7 @@ def explain_read(
     shapes = [(None, *pixels.shape[1:]), (None,)]
     compute = compiled(lambda x, y: _maps(sampler, task, targets, x, y), shapes, model.weights)
 
-    # With covariates a case comes flat, and the model gives the image its shape.
-    shapes = (pixels.shape, *(step.outputs[0].shape or () for step in sampler.graph.steps))
-    size = next(shape[1:3] for shape in shapes if len(shape) > 2)
+    size = (sampler.graph.own_shape or pixels.shape[1:])[:-1]
     means, spreads, spans = [], [], _spans(sampler.graph)
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)

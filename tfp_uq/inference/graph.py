@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import keras
 
 from tfp_uq.layers.affine import AffineLayer
@@ -12,6 +14,7 @@ from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.structure.ending import Ending, ending_of
 from tfp_uq.structure.steps import Step, Steps, Value, leading_to
 
+OWN = "without_columns"  # the layer that takes a case out from among its covariates
 _DENSE = (keras.layers.Dense, AffineLayer, DenseLaplace)
 
 
@@ -24,6 +27,7 @@ class Graph(Steps):
         choice: The step that joins cross-fitted members, if any.
         branches: For each cross-fitted member, the steps that it alone needs; otherwise just all the steps.
         draws_maps: Whether the tail computes feature maps. If not, more draws cost almost nothing.
+        own_shape: That of a case, which a model with covariates is given flattened. Empty for any other model.
         features: The input of the last dense layer, or else the output. With several members, the last one's.
     """
 
@@ -38,6 +42,8 @@ class Graph(Steps):
                 self.tail.append(step)
             else:
                 self.trunk.append(step)
+        own = (step.outputs[0].shape for step in self.steps if getattr(step.operation, "name", "") == OWN)
+        self.own_shape: tuple[Any, ...] = (next(own, None) or ())[1:]
         shapes = [value.shape for step in self.tail for value in step.outputs]
         self.draws_maps = any(shape is None or len(shape) > 2 for shape in shapes)
 

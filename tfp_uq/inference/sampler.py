@@ -146,12 +146,12 @@ class Sampler:
     def __call__(self, images: np.ndarray, with_features: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`forward` over any number of images. Call `refresh` first."""
         own = tuple(self.graph.input.shape or ())[1:]
-        shape = own if len(own) == 2 else images.shape[1:]  # so that one graph serves bags of any length
+        shape = own if len(own) in (1, 2) else images.shape[1:]  # so that one graph serves bags of any length
         kind, kept = (with_features, *shape), self._kept
         if kind not in self._compiled:
             self._compiled[kind] = self._compile_forward(shape, with_features)
         # Draws that are made again for each chunk cost more than a cold cache does.
-        size = len(images) if self.bytes and not kept else self._chunk_size(images.shape[1:])
+        size = len(images) if self.bytes and not kept else self._chunk_size(self.graph.own_shape or images.shape[1:])
         chunks = (filled(images[at : at + size], size) for at in range(0, len(images), size))
         results = [self._compiled[kind](ops.convert_to_tensor(chunk, "float32"), *kept) for chunk in chunks]
         logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))

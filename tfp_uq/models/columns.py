@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from tfp_uq.errors import InputError
+from tfp_uq.inference.graph import OWN
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.rebuilding import Edit, rebuilt
@@ -21,7 +22,7 @@ def beside(body: keras.Model, added: int, gain: float = 1.0) -> tuple[Tensor, Te
     """A joined case, and the flattened output of `body` for its own values followed by its `added` columns."""
     shape = body.input_shape[1:]
     case = keras.Input((None if None in shape else math.prod(shape) + added,), name="case")
-    own = keras.layers.Reshape([side or -1 for side in shape], name="own", dtype="float32")(case[:, :-added])
+    own = keras.layers.Reshape([side or -1 for side in shape], name=OWN, dtype="float32")(case[:, :-added])
     features = body(own)
     features = features if len(features.shape) == 2 else keras.layers.Flatten(name="flat")(features)
     return case, keras.layers.Concatenate(name="with_columns", dtype="float32")([features, gain * case[:, -added:]])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfp_uq.data.files import share_of
-from tfp_uq.errors import InputWarning, Unreadable
+from tfp_uq.errors import InputError, InputWarning, Unreadable
 from tfp_uq.inputs.slide.opening import find_slides
 from tfp_uq.io.manifest import save_table
 from tfp_uq.io.progress import log
@@ -45,6 +45,8 @@ def classify_slides(
     **options: Any,
 ) -> int:
     """Write the folder `out`, and return how many slides could not be read. The `options` are `Plan.of`'s."""
+    if study.preprocessing.covariates:
+        raise InputError("This study also reads columns of a sheet, which `slide` cannot give it. Use `predict`.")
     sources = find_slides(slides)
     plan = Plan.of(study, sources, **options)
     folders = plan_folders(out, sources, plan.settings, overwrite, share_of(shard))

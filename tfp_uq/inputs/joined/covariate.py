@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_uq.errors import InputError
 from tfp_uq.formulas import Array
 from tfp_uq.io.names import same_form, unify
 from tfp_uq.io.numbers import read_numbers
@@ -69,12 +70,23 @@ class Covariate:
     def codes(self, cells: Iterable[Any]) -> np.ndarray:
         texts = known_cells(cells)
         if self.categories is None:
-            found = read_numbers(texts, self.name) if texts.any() else np.zeros(len(texts))
+            found = self._numbers(texts) if texts.any() else np.zeros(len(texts))
         else:
             places = {same_form(name): at for at, name in enumerate(self.categories)}
             found = texts.map({text: places.get(same_form(text), np.nan) for text in set(texts)}).to_numpy(float)
         with np.errstate(over="ignore"):
             return np.where(texts == "", np.nan, np.where(np.isnan(found), np.inf, found)).astype(np.float32)
+
+    def _numbers(self, texts: pd.Series) -> np.ndarray:
+        """Where 23.456 could be over a thousand, the training range decides, if only one reading lies in it."""
+        try:
+            return read_numbers(texts, self.name)
+        except InputError:
+            readings = (read_numbers(texts, self.name, [example]) for example in ("0.5", "0,5"))
+            fitting = [each for each in readings if not ((each < self.low) | (each > self.high)).any()]
+            if len(fitting) != 1:
+                raise
+            return fitting[0]
 
     def encoded(self, codes: Array, xp: Any = np) -> tuple[Array, Array]:
         """`[case, width]`, whose last entry says "missing", and whether each case is foreign to the training cases."""

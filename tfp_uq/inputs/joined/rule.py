@@ -6,7 +6,7 @@ import dataclasses
 import math
 import operator
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,7 +42,8 @@ def cells_in(sheet: pd.DataFrame, name: str) -> pd.Series:
 class Joined(Input):
     """The last of the encoded columns is 1 where any value is foreign to the training cases.
 
-    Files are the `inner` rule's affair, so whatever is not defined here is forwarded to it.
+    Files are the `inner` rule's affair, so whatever is not defined here is forwarded to it. A rule that it returns
+    keeps the covariates.
     """
 
     inner: Any
@@ -87,15 +88,6 @@ class Joined(Input):
 
     def settled(self, found: Sequence[Inspection]) -> Joined:
         return Joined(self.inner.settled(found), self.covariates)
-
-    def fitted(self, training: Sequence[Inspection]) -> Joined:
-        return Joined(self.inner.fitted(training), self.covariates)
-
-    def knowing(self, sizes: Mapping[str, int]) -> Joined:
-        return Joined(self.inner.knowing(sizes), self.covariates)
-
-    def changed(self, **options: Any) -> Joined:
-        return Joined(self.inner.changed(**options), self.covariates)
 
     def scaled_on(self, training: pd.DataFrame) -> Joined:
         return Joined(self.inner, [each.fitted(cells_in(training, each.name)) for each in self.covariates])
@@ -146,6 +138,15 @@ class Joined(Input):
         return f"{self.inner}, and read with the columns {', '.join(each.name for each in self.covariates)}"
 
 
+def _forwarded(name: str) -> Callable[..., Any]:
+    def method(self: Joined, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self.inner, name)(*args, **kwargs)
+        return Joined(result, self.covariates) if isinstance(result, Input) else result
+
+    return method
+
+
 for _name, _member in vars(Input).items():
     if not (_name.startswith("_") or _name in (*vars(Joined), "serving", "suffixes") or type(_member) is classmethod):
-        setattr(Joined, _name, property(operator.attrgetter(f"inner.{_name}")))
+        _inner = property(operator.attrgetter(f"inner.{_name}"))
+        setattr(Joined, _name, _forwarded(_name) if callable(_member) else _inner)

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfp_uq.inference.graph import OWN
 from tfp_uq.inference.sampler import Branch, Sampler
 from tfp_uq.io.progress import bar
 from tfp_uq.layers.affine import AffineLayer
@@ -32,7 +33,7 @@ _CHUNKS, _CHUNK_LENGTHS = 48, (16, 64)
 def fixed_trunk(model: keras.Model) -> keras.Model | None:
     """Of a model that is a pretrained trunk and a head, the trunk, if nothing in it is random."""
     names = [layer.name for layer in model.layers[1:-1]]
-    is_joined = model.name == "pretrained" and names in (["trunk"], ["own", "trunk", "with_columns"])
+    is_joined = model.name == "pretrained" and names in (["trunk"], [OWN, "trunk", "with_columns"])
     return model.get_layer("trunk") if is_joined and not find_layers(model.get_layer("trunk"), RandomSource) else None
 
 
