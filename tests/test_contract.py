@@ -12,6 +12,7 @@ import tensorflow as tf
 import tfp_uq as uq
 from tests import toys
 from tests.helpers import read_csv, save
+from tests.volumes import write_nifti
 from tfp_uq.cli import main
 from tfp_uq.inputs import INPUTS
 from tfp_uq.policy.steps import STEPS
@@ -32,6 +33,11 @@ WRITERS = {  # a file that shows the signs, and the model to train on such files
         ("compact-cnn", "--width", 0.25, "--epochs", 4),
     ),
     "vector": (".npy", lambda path, values: np.save(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
+    "volume": (
+        ".nii",
+        lambda path, values: write_nifti(path, np.kron(values, np.ones((2, 2, 4)))),
+        ("linear", "--epochs", 4, "--learning-rate", 0.001),
+    ),
     "trace": (".trace", lambda path, values: np.savetxt(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
 }
 
@@ -53,7 +59,7 @@ EXAMPLES = {
         "in_group",
     ),
     "findings": Example("vector", "findings", ("--multi-label", "--rule-out", "0.3")),
-    "triage of units": Example("trace", "triage", ("--triage", "--per", "visit"), "unit"),
+    "triage of units": Example("volume", "triage", ("--triage", "--per", "visit"), "unit"),
 }
 
 

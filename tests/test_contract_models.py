@@ -31,7 +31,7 @@ def pretrained(backbone, **options):
     return uq.models.pretrained(SHAPE, 3, num_examples=1, backbone=backbone, **options)
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "3d" not in name])  # that is exported as a study
 def test_each_architecture(name, tmp_path):
     architecture = ARCHITECTURES[name]
     build, defaults = architecture.resolved()

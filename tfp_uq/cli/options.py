@@ -17,7 +17,7 @@ Declare = Callable[[Callable[[Given], int | None], str], argparse.ArgumentParser
 
 COLUMNS = ("file_column", "label_column", "patient_column", "encoding")
 SHEET = ("labels", *COLUMNS, "patient_pattern", "layout")
-DATA = (*SHEET, "frame", "size", "intensity", "augment", "mpp")
+DATA = (*SHEET, "frame", "size", "intensity", "augment", "mpp", "read_as")
 
 
 def take(given: Given, names: tuple[str, ...]) -> Given:
@@ -82,6 +82,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         summary = f"a label that {meaning}; repeatable"
         group.add_argument(f"--{name}-label", dest=f"{name}_labels", action="append", metavar="L", help=summary)
     add_reading(group)
+    group.add_argument("--read-as", metavar="KIND", help="image, volume, vector or bag, if a folder could hold several")
     group.add_argument("--mpp", type=float, metavar="M", help="microns per pixel of the images, or of slides' tiles")
     group.add_argument(
         "--bags", action="store_true", help="a label belongs to a whole folder, or to all files of a value of --per"
@@ -125,7 +126,11 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--batch-size", type=int, metavar="N", help="over all devices together")
     group.add_argument("--learning-rate", type=float, metavar="R", help="Adam's, at the start of its cosine decay")
     group.add_argument("--seed", type=int, metavar="N", help="of the split, training and draws (default: 0)")
-    group.add_argument("--augment", choices=("none", "flips", "stain"), help="default: stain for IDC, otherwise none")
+    group.add_argument(
+        "--augment",
+        choices=("none", "flips", "stain", "shifts"),
+        help="default: stain for IDC, shifts for volumes, otherwise none",
+    )
     group.add_argument(
         "--class-weights", action="store_true", help="weigh rare classes up; probabilities stay calibrated"
     )

@@ -14,7 +14,6 @@ from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import SHARES, assign_parts
 from tfp_uq.errors import InputError
 from tfp_uq.inputs.feeding import chunk_length, prefetched
-from tfp_uq.inputs.image.augmentation import check_augmentation
 from tfp_uq.inputs.input import Input
 from tfp_uq.io.names import PARTS
 from tfp_uq.tasks import Task
@@ -91,7 +90,7 @@ class Cases:
             self.labels,
             batch_size,
             shuffle=not self._held_out if shuffle is None else shuffle,
-            augmentation=check_augmentation(augment or self.augment),
+            augmentation=self.preprocessing.augmentation(augment or self.augment),
             seed=seed,
             augment=self.preprocessing.augmented,
             shape=self.input_shape,

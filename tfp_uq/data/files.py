@@ -128,7 +128,7 @@ def _merged(catalogues: list[Catalogue]) -> Catalogue:
     merged, tables = Catalogue(pd.DataFrame()), []
     for part in catalogues:
         prefix = part.root.as_posix().rstrip("/") + "/" if part.is_folder else ""
-        tables.append(part.table.assign(file=prefix + part.table.file))
+        tables.append(part.table.assign(file=(prefix + part.table.file).str.removesuffix("/.")))
         merged.named_folders |= {prefix + file: prefix + folder for file, folder in part.named_folders.items()}
         merged.skipped += part.skipped
         merged.notes += part.notes

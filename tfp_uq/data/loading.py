@@ -15,7 +15,8 @@ from tfp_uq.data.bags import array_of_bags, as_bags, gathered
 from tfp_uq.data.cases import Cases
 from tfp_uq.data.covariates import beside_array, with_covariates
 from tfp_uq.data.feeds import Feed, is_feed
-from tfp_uq.data.folders.catalogue import Catalogue, kind_in, read_names
+from tfp_uq.data.folders.catalogue import Catalogue, read_names
+from tfp_uq.data.folders.kinds import kind_in, kind_named
 from tfp_uq.data.folders.reading import check_unread_sheets, open_sheet, read_folder
 from tfp_uq.data.marks import count_unlabelled, sample_fault
 from tfp_uq.data.patients import add_stated_patients
@@ -25,7 +26,6 @@ from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import components
 from tfp_uq.data.units import with_units
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.image.augmentation import check_augmentation
 from tfp_uq.inputs.image.preprocessing import Intensity, Size
 from tfp_uq.inputs.input import Input, Inspection, input_kinds
 from tfp_uq.io.names import unify
@@ -53,6 +53,8 @@ def load(
     augment: str | None = None,
     encoding: str | None = None,
     mpp: float | None = None,
+    spacing: float | None = None,
+    read_as: str | None = None,
     bags: bool = False,
     per: str | None = None,
     annotations: str | Path | None = None,
@@ -79,10 +81,12 @@ def load(
         size: What to stretch images to. By default their commonest size, at most 224 a side.
         intensity, frame: See `Preprocessing`. By default, images over 8 bits that use less than half of
             their depth get one range, fitted on the training part.
-        augment: See `Cases.batches`. By default `"stain"` for the IDC collection, otherwise `"none"`.
+        augment: See `Cases.batches`. By default `"stain"` for IDC, `"shifts"` for volumes, otherwise `"none"`.
         encoding: Of a CSV or TSV sheet that is not Unicode, such as `"cp1250"`.
         mpp: The files' microns per pixel. A study that knows it can be run over whole slides. Slides are cut into
             tiles of `size` pixels at this scale: by default, 224 at 0.5.
+        spacing: For volumes, the side of a voxel in millimetres. By default, that which gives about `size` cubed.
+        read_as: What a folder's cases are, where that is not obvious: `"image"`, `"volume"`, `"vector"` or `"bag"`.
         bags: A label belongs to all the files of a folder, or of a value of the column `per`. Slides, files of
             `(n, d)` features and a list of such arrays are bags without it.
         per: Without `bags`, a column whose units the split keeps whole.
@@ -101,7 +105,7 @@ def load(
     reader.expect(unknown_labels, keep_labels)
     if flags:
         raise InputError(f"Unknown setting {listing(flags)}.")
-    given = {"size": size, "intensity": intensity, "frame": frame, "mpp": mpp}
+    given = {"size": size, "intensity": intensity, "frame": frame, "mpp": mpp, "spacing": spacing}
     options = {name: value for name, value in given.items() if value is not None}
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
@@ -122,9 +126,11 @@ def load(
     elif isinstance(data, str | Path) and (root := Path(data).expanduser()).is_dir():
         if patients is not None:
             raise InputError("`patients` is for arrays. For a folder, give a sheet, a `layout` or a `patient_pattern`.")
-        array, rule = None, kind_in(root).from_options(**options)
         sheet = open_sheet(labels, named, encoding, patient_pattern)
+        kind, notes = (kind_named(read_as), []) if read_as else kind_in(root, sheet, layout, frame=frame, bags=bags)
+        array, rule = None, kind.from_options(**options)
         catalogue = read_folder(root, rule, layout, class_names, for_sheet=sheet is not None)
+        catalogue.notes += notes
         if sheet is not None:
             sheet.join(catalogue, reader)
     else:
@@ -183,7 +189,7 @@ def load(
         table.assign(label=pd.Series(coded, table.index, coded.dtype)),
         task,
         with_covariates(rule.settled(inspections), covariates, source.sheet, catalogue, task, truth),
-        check_augmentation(augment or catalogue.augment),
+        rule.augmentation(augment or (catalogue.augment if catalogue.augment != "none" else None)),
         summarise(catalogue, rule, inspections, task.names, task.coding.present(truth)),
         source,
         intensity is None,

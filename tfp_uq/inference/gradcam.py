@@ -17,7 +17,7 @@ from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.prediction import predictor_of
 from tfp_uq.inference.sampler import DEFAULT_DRAWS, Branch, Sampler, sampler_for
 from tfp_uq.inputs.feeding import as_model_input
-from tfp_uq.inputs.image.resizing import resize
+from tfp_uq.inputs.image.resizing import axis_weights, resize
 from tfp_uq.layers.logits import two_or_more_classes
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.structure.ending import fit_for
@@ -35,7 +35,7 @@ class NoFeatureMap(InputError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Explanations:
-    """Maps `[case, height, width]`, on a scale where each image's mean map peaks at 1.
+    """Maps `[case, height, width]`, or of a volume's three sides, on a scale where each image's mean map peaks at 1.
 
     Attributes:
         mean: Where the evidence for the class lies, averaged over draws.
@@ -85,7 +85,7 @@ def explain_read(
     for start in range(0, len(pixels), _IMAGES_AT_ONCE):
         rows = slice(start, start + _IMAGES_AT_ONCE)
         given = (ops.convert_to_tensor(part[rows].astype(np.float32)) for part in (pixels, classes))
-        by_target = [ops.convert_to_numpy(maps).transpose(1, 2, 3, 0) for maps in compute(*given)]
+        by_target = [np.moveaxis(ops.convert_to_numpy(maps), 0, -1) for maps in compute(*given)]
         for coarse in zip(*by_target, strict=True):
             drawn = np.maximum(
                 sum(_laid_over(part, size, spans[target]) for part, target in zip(coarse, targets, strict=True)),
@@ -130,9 +130,10 @@ def _branch_maps(
                 logits = two_or_more_classes(run(head, values | dict(zip(targets, at, strict=True)))[graph.output])
                 return ops.take_along_axis(task.link.evidence(logits, ops), ops.cast(classes, "int32")[:, None], 1)
 
+            grids = zip(map(_as_grid, maps), map(_as_grid, gradients(evidence, maps)), strict=True)
             return [
-                ops.sum(_as_grid(features) * ops.sum(_as_grid(gradient), (1, 2), keepdims=True), -1)
-                for features, gradient in zip(maps, gradients(evidence, maps), strict=True)
+                ops.sum(features * ops.sum(gradient, tuple(range(1, len(features.shape) - 1)), keepdims=True), -1)
+                for features, gradient in grids
             ]
 
     return for_each(one_draw, sampler.draws_each, 1, parts=len(targets))
@@ -153,8 +154,12 @@ def _spans(graph: Graph) -> dict[Value, np.ndarray]:
     return spans
 
 
-def _laid_over(coarse: np.ndarray, size: tuple[int, int], span: np.ndarray) -> np.ndarray:
+def _laid_over(coarse: np.ndarray, size: tuple[int, ...], span: np.ndarray) -> np.ndarray:
     """A map at the image's size, each cell over the centre of what it sees. Edge cells also see the border."""
+    if len(size) == 3:
+        for axis, side in enumerate(size):
+            coarse = np.moveaxis(np.tensordot(axis_weights(coarse.shape[axis], side, np), coarse, (1, axis)), 0, axis)
+        return coarse
     top, left = (int(side * max(1 - share, 0) / 2) for side, share in zip(size, span, strict=True))
     inner = resize(coarse, (size[0] - 2 * top, size[1] - 2 * left))
     return np.pad(inner, ((top, top), (left, left), (0, 0)), mode="edge")
@@ -163,8 +168,8 @@ def _laid_over(coarse: np.ndarray, size: tuple[int, int], span: np.ndarray) -> n
 def _grid_side(value: Value) -> int:
     """A feature map's shorter side. A transformer's tokens are a square after a class token."""
     shape = value.shape or ()
-    if len(shape) == 4:
-        return min(side or _COARSEST_SIDE for side in shape[1:3])
+    if len(shape) in (4, 5):
+        return min(side or _COARSEST_SIDE for side in shape[1:-1])
     if len(shape) == 3 and shape[1] and shape[1] - math.isqrt(shape[1]) ** 2 <= 5:
         return math.isqrt(shape[1])
     return 0
@@ -172,7 +177,7 @@ def _grid_side(value: Value) -> int:
 
 def _as_grid(features: Tensor) -> Tensor:
     features = ops.cast(features, "float32")
-    if len(features.shape) == 4:
+    if len(features.shape) >= 4:
         return features
     side = math.isqrt(features.shape[1])
     return ops.reshape(features[:, -side * side :], (-1, side, side, features.shape[-1]))
@@ -194,6 +199,8 @@ def _last_maps(graph: Graph) -> list[Value]:
     finest = max((_grid_side(value) for step in learned for value in step.outputs), default=0)
     if finest < 2:
         raise NoFeatureMap("Grad-CAM needs a Functional or Sequential model with a convolutional or token map.")
+    if any(len(value.shape or ()) == 5 for step in graph.steps for value in step.outputs):  # a slice's map is no case's
+        return _walk_back(graph.steps, graph.output, lambda value: len(value.shape or ()) == 5)[1]
     return _walk_back(graph.steps, graph.output, lambda value: _grid_side(value) >= min(finest, _COARSEST_SIDE))[1]
 
 

@@ -24,7 +24,7 @@ _MOST_PADDING = 8192
 def chunk_length(image_shape: Sequence[Any]) -> int:
     if None in image_shape:  # one such case may fill the memory
         return 1
-    return int(np.clip(_PIXELS_AT_ONCE // max(math.prod(image_shape[:2]), 1), 8, 1024))
+    return int(np.clip(_PIXELS_AT_ONCE // max(math.prod(image_shape[: max(len(image_shape) - 1, 2)]), 1), 8, 1024))
 
 
 def stacked(cases: Sequence[np.ndarray], shape: Sequence[int | None]) -> np.ndarray:

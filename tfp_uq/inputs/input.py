@@ -55,6 +55,7 @@ class Input(abc.ABC):
     has_pictures: ClassVar[bool] = False
     serving_class: ClassVar[str] = "tfp_uq.inputs.serving:Serving"
     explainer: ClassVar[str | None] = None  # the function that `explain` and `slide` call in place of their own
+    augmentations: ClassVar[tuple[str, ...]] = ("none", "flips", "stain")  # the first is the default
     rivals: ClassVar[tuple[str, ...]] = ()  # models that validation may prefer to the default one
 
     @classmethod
@@ -65,6 +66,16 @@ class Input(abc.ABC):
     def claims(cls, sample: Sequence[Path]) -> bool:
         """Whether some of a folder's files, which pass `is_file`, are of this kind and no other with their suffix."""
         return True
+
+    @classmethod
+    def is_part(cls, path: Path) -> bool:
+        """Whether such a file is only part of a case. The case is then its folder, which `decode` is given."""
+        return False
+
+    @classmethod
+    def judge_parts(cls, parts: Sequence[Path]) -> tuple[str, dict[Path, str]]:
+        """Why a folder's parts make no case, if they do not, and the reason for each that it would leave out."""
+        return "", {}
 
     @classmethod
     @abc.abstractmethod
@@ -156,6 +167,11 @@ class Input(abc.ABC):
         """`[case, statistic]`, by which a case is familiar whatever the network makes of it."""
         within = tuple(range(1, len(batch.shape)))
         return xp.stack([xp.mean(batch, axis=within), xp.log(xp.std(batch, axis=within) + 1e-6)], axis=-1)
+
+    def augmentation(self, name: str | None) -> str:
+        if name and name not in self.augmentations:
+            raise InputError(f"The augmentation must be one of {', '.join(self.augmentations)}, not '{name}'.")
+        return name or self.augmentations[0]
 
     def augmented(self, batch: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
         """A training batch under the random changes that `name` stands for."""

@@ -8,3 +8,4 @@ from .conversion import to_bayesian as to_bayesian
 from .conversion import to_mc_dropout as to_mc_dropout
 from .laplace.fitting import to_laplace as to_laplace
 from .transfer import pretrained as pretrained
+from .volumes import compact_cnn_3d as compact_cnn_3d

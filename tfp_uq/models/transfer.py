@@ -16,6 +16,7 @@ from tfp_uq.layers.views import VIEWS, HalfTurn
 from tfp_uq.models.backbones import load_backbone
 from tfp_uq.models.columns import beside
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
+from tfp_uq.models.volumes import slice_trunk
 
 _ENLARGEMENT = 1.4
 
@@ -44,7 +45,7 @@ def pretrained(
         head: `beta`, `prior`, `initial_width`, `rho_scale`, `dropout` and `deterministic`, as for
             `bayesian_cnn`, and `prior_scale`, the prior's standard deviation.
     """
-    check_shapes(input_shape, num_classes)
+    check_shapes(input_shape[-3:], num_classes)
     trunk = pretrained_trunk(input_shape, backbone, weights, normalization)
     for layer in find_layers(trunk.get_layer("backbone"), keras.Layer):  # containers come before their layers
         layer.trainable = fine_tune and _can_be_tuned(layer)
@@ -59,6 +60,9 @@ def pretrained_trunk(
     views: bool = False,
 ) -> keras.Model:
     """With `views`, a backbone that takes any size gives the mean of its plain features and those of a second view."""
+    if len(input_shape) == 4:
+        side = max(input_shape[:2])
+        return slice_trunk(input_shape, load_backbone(name, (side, side), weights, normalization))
     backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")
     images = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)

@@ -74,7 +74,7 @@ def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Seq
     """From the first of these folders that holds the files."""
     names = list(map(str, predictions.columns.get("file", ())))
     for root in roots if names and study.preprocessing.has_pictures else ():
-        if all(os.path.isfile(root / name) for name in names):
+        if all(os.path.exists(root / name) for name in names):
             source = Source(names, root)
             return lambda rows: source.read(rows.tolist(), study.preprocessing, gated=False)
     return None

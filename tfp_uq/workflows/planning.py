@@ -78,6 +78,8 @@ def announce(split: Split, goals: Goals, certifying: Cases, first_part: str = "T
     for name, part in zip([first_part, "Validation", "Calibration", "Test"], split, strict=True):
         patients = counts_of(part)["patients"]
         log.info(f"{name:<12}{len(part):>8,} {noun}s" + (f" of {patients:,} patients" if patients else ""))
+    if split.test.preprocessing.has_pictures:
+        log.info(f"{noun.capitalize()}s are {split.test.preprocessing}.")
     task = split.test.task.under(goals)
     log.info(f"Class roles: {task.describe(goals)}")
     unit = f"distinct {noun}s" if certifying.patients is None else "patients"

@@ -138,7 +138,7 @@ def _stored_images(study: StudyContents, predictions: Predictions) -> Images | N
             source = Source(names, origin)
     except (InputError, KeyError):
         return None
-    if source.array is None and not all((origin / name).is_file() for name in names):
+    if source.array is None and not all((origin / name).exists() for name in names):
         return None
     return lambda rows: source.read(rows.tolist(), study.preprocessing, gated=False)
 

@@ -104,6 +104,7 @@ class Study(StudyContents):
         """`data.load` with this study's classes, size and intensity rule."""
         healthy = self.policy.goals and self.policy.goals.healthy_class
         stored = {"class_names": self.class_names, "augment": "none", "healthy_class": healthy}
+        stored["read_as"] = self.preprocessing.alone.kind
         cases = load(data, labels, **stored | self.preprocessing.options | options)
         return with_units(cases, self.policy.units.column if self.policy.units else None)
 

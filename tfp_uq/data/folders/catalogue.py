@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
 import os
 import re
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq.errors import InputError, listing
-from tfp_uq.inputs.input import Input, input_kinds
+from tfp_uq.inputs.input import Input
 from tfp_uq.io.manifest import MANIFEST, written_in
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "dicomdir"}
@@ -66,9 +65,9 @@ def find_images(root: Path, rule: Input) -> Catalogue:
             continue
         visited.add(real)
         ours.update(prefix + name for name in written_in(Path(folder)))
-        for name in sorted(set(filter(_is_system_name, subfolders + names)) - {MANIFEST}):
+        for name in sorted(set(filter(is_system_name, subfolders + names)) - {MANIFEST}):
             catalogue.skip(prefix + name, "is a hidden or system file")
-        subfolders[:] = sorted(name for name in subfolders if not _is_system_name(name))
+        subfolders[:] = sorted(name for name in subfolders if not is_system_name(name))
         if links := {name: Path(folder, name) for name in subfolders if os.path.islink(os.path.join(folder, name))}:
             for name, link in links.items():
                 if _leads_back(link, top):
@@ -76,7 +75,7 @@ def find_images(root: Path, rule: Input) -> Catalogue:
                     subfolders.remove(name)
             ranks = _link_ranks(links)
             subfolders.sort(key=lambda name: ranks.get(name, 0))
-        for name in sorted(name for name in names if not _is_system_name(name)):
+        for name in sorted(name for name in names if not is_system_name(name)):
             if not rule.reads(Path(folder, name)):
                 catalogue.skip(prefix + name, f"is no {rule.noun} file")
             elif prefix + name in ours:
@@ -86,6 +85,7 @@ def find_images(root: Path, rule: Input) -> Catalogue:
         if by_folder and not subfolders and not (files and files[-1].rpartition("/")[0] == prefix[:-1]):
             files.append(prefix + NO_FILE)
 
+    files = _with_parts_as_folders(catalogue, files, rule.alone)
     known = set(files)
     copies = {name for name in files if _IDC_SECOND_COPY in name and name.replace(_IDC_SECOND_COPY, "", 1) in known}
     if copies:
@@ -97,19 +97,21 @@ def find_images(root: Path, rule: Input) -> Catalogue:
     return catalogue
 
 
-def kind_in(root: Path) -> type[Input]:
-    """The first kind of input of which a folder holds a file."""
-    kinds, claimed = input_kinds(), []
-    for kind in kinds if kinds[1:] else ():
-        files = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
-        if (sample := list(itertools.islice(filter(kind.is_file, files), 32))) and kind.claims(sample):
-            claimed.append(kind)
-    return claimed[-1] if claimed and (claimed[-1].rivals or not claimed[1:]) else (claimed or kinds)[0]
+def _with_parts_as_folders(catalogue: Catalogue, files: list[str], rule: Input) -> list[str]:
+    cases, folders = [], collections.defaultdict(list)
+    for file in files:
+        if rule.is_part(path := catalogue.root / file):
+            folders[file := file.rpartition("/")[0] or "."].append(path)
+        cases.append(file)
+    for parts in folders.values():
+        for path, reason in rule.judge_parts(parts)[1].items():
+            catalogue.skip(path.relative_to(catalogue.root).as_posix(), reason)
+    return list(dict.fromkeys(cases))
 
 
 def _leads_back(link: Path, top: Path) -> bool:
     target = link.resolve()
-    is_inside = target.is_relative_to(top) and not any(map(_is_system_name, target.relative_to(top).parts))
+    is_inside = target.is_relative_to(top) and not any(map(is_system_name, target.relative_to(top).parts))
     return is_inside or top.is_relative_to(target)
 
 
@@ -160,5 +162,5 @@ def read_names(catalogue: Catalogue, patient_pattern: str | None) -> None:
     table["patient"] = [match[group] or "" for match in matches if match]
 
 
-def _is_system_name(name: str) -> bool:
+def is_system_name(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _SYSTEM_NAMES

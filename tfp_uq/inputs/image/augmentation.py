@@ -5,21 +5,12 @@ from __future__ import annotations
 import numpy as np
 import scipy
 
-from tfp_uq.errors import InputError
-
-AUGMENTATIONS = ("none", "flips", "stain")
 STRONG = "+strong"
 
 _LEAST_SIDE, _MOST_LIGHT = 0.75, 0.2  # of a crop, as a share; of a change, either way
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
 _STAIN_GAIN, _STAIN_SHIFT = 0.15, 0.02
-
-
-def check_augmentation(name: str) -> str:
-    if name not in AUGMENTATIONS:
-        raise InputError(f"The augmentation must be one of {', '.join(AUGMENTATIONS)}, not '{name}'.")
-    return name
 
 
 def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:

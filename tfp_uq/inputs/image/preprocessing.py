@@ -116,6 +116,8 @@ class Preprocessing(Input):
 
     @classmethod
     def from_options(cls, **options: Any) -> Preprocessing:
+        if "spacing" in options:
+            raise InputError("`spacing` is for volumes, and these are images.")
         return cls(**options)
 
     @property

@@ -67,6 +67,7 @@ def adapt(
     cases = data
     if not isinstance(data, Cases):
         stored = {"class_names": study.class_names, "healthy_class": wanted.healthy_class}
+        stored["read_as"] = study.preprocessing.alone.kind
         cases = load(data, **stored | study.preprocessing.options | reading)
         log.info(cases.audit)
     cases = with_units(cases, wanted.per)
