@@ -122,7 +122,7 @@ def weights_digest(trunk: keras.Model) -> str:
 
 
 def _is_empty(trunk: keras.Model) -> bool:
-    return all(isinstance(layer, keras.layers.InputLayer | keras.layers.Flatten) for layer in trunk.layers)
+    return isinstance(trunk.layers[-1], keras.layers.Flatten) and trunk.layers[-1].input is trunk.inputs[0]
 
 
 def _keys(cases: Cases) -> list[tuple[int, int, int]]:
