@@ -33,7 +33,7 @@ _LEAST_STEPS, _MOST_EPOCHS = 600, 60
 _MANY, _ENOUGH_STEPS = 16_000, 800
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
-_FINE_TUNED = Schedule(5e-5, 32, 10)
+_FINE_TUNED, _CONVERTED = Schedule(5e-5, 32, 10), Schedule(1e-4, 32, 5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,13 +129,14 @@ class Recipe:
         return None if own is None else sorted({*COMMON_OPTIONS, *own})
 
     def schedule(self, examples: int) -> Schedule:
-        usual = self.architecture.schedule if self.architecture else HEAD if self.is_frozen else _FINE_TUNED
+        further = _FINE_TUNED if self.fine_tune else _CONVERTED
+        usual = self.architecture.schedule if self.architecture else HEAD if self.is_frozen else further
         if usual is HEAD and examples > _MANY:  # a last layer has settled after as many steps as a small set takes
             passes = math.ceil(_ENOUGH_STEPS * 4 * usual.batch_size / examples)
             usual = usual._replace(batch_size=4 * usual.batch_size, epochs=min(max(passes, 3), usual.epochs))
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
-        if usual is not _FINE_TUNED:  # a small data set needs more passes for its posterior to move
+        if usual is not further:  # a small data set needs more passes for its posterior to move
             epochs = min(max(epochs, math.ceil(_LEAST_STEPS / math.ceil(examples / batch_size))), _MOST_EPOCHS)
         return Schedule(self.learning_rate or usual.learning_rate, batch_size, self.epochs or epochs)
 

@@ -8,10 +8,10 @@ import statistics
 from typing import TYPE_CHECKING, Any
 
 import keras
-import tensorflow as tf
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfp_uq.errors import InputError
+from tfp_uq.inference.compiling import OutOfMemory
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.loop import Progress, fit
@@ -40,7 +40,7 @@ def run_trials(oracle: Any, tuner_id: str, plan: Plan, devices: Devices, frozen:
             try:
                 _run_trial(oracle, trial, plan, devices, frozen)
                 trial.status = TrialStatus.COMPLETED
-            except (InputError, tf.errors.ResourceExhaustedError) as error:
+            except (InputError, OutOfMemory) as error:
                 trial.status, trial.message = TrialStatus.FAILED, str(error).splitlines()[0]
             keras.backend.clear_session()
             gc.collect()

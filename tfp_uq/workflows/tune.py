@@ -12,7 +12,7 @@ from tfp_uq.data.cases import Cases, Split
 from tfp_uq.errors import InputError
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
-from tfp_uq.io.startup import require_tensorflow
+from tfp_uq.io.startup import before_keras
 from tfp_uq.io.storage import PathLike, plain
 from tfp_uq.workflows.study import Study
 from tfp_uq.workflows.train import make_plan
@@ -51,7 +51,7 @@ def tune(
     out, is_worker = Path(out), "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "chief")
     plan = make_plan(data, None if is_worker else out, model, subgroups, overwrite, settings, folds)
 
-    require_tensorflow("Tuning")
+    before_keras()
     import keras_tuner
 
     from tfp_uq.training.devices import Devices, visible_devices
