@@ -115,6 +115,17 @@ def test_tissue_outside_the_outlines_is_not_healthy_unless_the_user_says_so(tmp_
     assert [entry["file"] for entry in cases.audit.skipped] == ["not yet drawn.tif"]
 
 
+@pytest.mark.parametrize(("width", "side"), [(400, 224), (200, 112), (80, 56)])
+def test_tiles_are_smaller_where_the_outlines_are_narrow(width, side, tmp_path):
+    (tmp_path / "slides").mkdir()
+    pixels = np.random.default_rng(0).normal((200, 130, 180), 15, (800, 800, 3)).clip(0, 255).astype(np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "slides" / "a.png")
+    areas = shapely.box(0, 0, width, 800), shapely.box(width, 0, 800, 800)
+    write_outlines(tmp_path / "outlines" / "a.json", *map(feature, areas, ("tumour", "normal")))
+    cases = uq.data.load(tmp_path / "slides", annotations=tmp_path / "outlines", mpp=0.5)
+    assert cases.input_shape == (side, side, 3) and cases.class_names == ("normal", "tumour")
+
+
 def test_a_patients_slides_stay_together(tmp_path):
     names = [f"P{patient}_{block}" for patient in range(6) for block in "AB"]
     write_set(tmp_path, names)

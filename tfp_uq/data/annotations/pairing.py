@@ -92,8 +92,8 @@ def add_patients(
             )
     if lacking := int((known == "").sum()):
         text = (
-            f"{lacking:,} slides have no known patient, so each counts as one. If a patient has several, results will "
-            "look better than they are: give a sheet of slides and patients with --labels, or --patient-pattern."
+            f"No patient is known for {lacking:,} of the slides, so each counts as one. If a patient has several, "
+            "results will look better than they are: give their patients with --labels or --patient-pattern."
         )
         catalogue.warnings.append(Notice(text, OF_THE_SPLIT))
     table["patient"] = known.where(known != "", names)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import dataclasses
 import io
 import tempfile
 from pathlib import Path
@@ -18,8 +20,8 @@ from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.data.folders.reading import Sheet
 from tfp_uq.errors import InputError, Unreadable, listing
 from tfp_uq.inputs.image.preprocessing import Preprocessing
-from tfp_uq.inputs.slide.cutting import Cutting, Tissue
-from tfp_uq.inputs.slide.opening import scene_numbers
+from tfp_uq.inputs.slide.cutting import USUAL_SIDE, Cutting, Tissue
+from tfp_uq.inputs.slide.opening import open_slide, scene_numbers
 from tfp_uq.io.names import same_form
 from tfp_uq.io.progress import bar
 from tfp_uq.io.storage import PathLike
@@ -27,6 +29,7 @@ from tfp_uq.io.storage import PathLike
 if TYPE_CHECKING:
     from tfp_uq.tasks.classes.reading import LabelReader
 
+_SIDES = (USUAL_SIDE, USUAL_SIDE // 2, USUAL_SIDE // 4)
 _PICTURE_SIDE = 1200
 
 
@@ -70,6 +73,9 @@ def read_annotated(
     add_patients(catalogue, sheet, reader, layout, pattern)
     files = list(catalogue.table.file)
     cutting = Cutting.for_slides([root / file for file in files], asked.size and asked.size[0], asked.mpp)
+    if asked.size is None and (side := _side_that_fits(root, regions, cutting)) < cutting.side:
+        catalogue.notes.append(f"The outlines are too narrow for tiles of {cutting.side} pixels, so tiles are smaller.")
+        cutting = dataclasses.replace(cutting, side=side)
 
     tables, slides, counts = [], [], collections.Counter[int]()
     with tempfile.TemporaryFile() as store, bar("Cutting slides", len(files), "slide") as progress:
@@ -114,6 +120,18 @@ def _check_classes(outlined: set[str], outside: str | None, reader: LabelReader)
         )
 
 
+def _side_that_fits(root: Path, regions: dict[str, Regions], cutting: Cutting) -> int:
+    """No wider than the two main classes' outlines. A strip's width is twice its area over its perimeter."""
+    sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    for file, own in regions.items():
+        with contextlib.suppress(Unreadable), contextlib.closing(open_slide(root / file)) as slide:
+            shrink = max(slide.mpp or [cutting.mpp]) / cutting.mpp
+            for name in own.classes:
+                sums[name] += own.by_class[name].area * shrink**2, own.by_class[name].length * shrink
+    main = sorted(map(tuple, sums.values()))[-2:]
+    return next((side for side in _SIDES if all(side * edge <= 2 * area for area, edge in main)), _SIDES[-1])
+
+
 def _labelled(file: str, tissue: Tissue, regions: Regions, outside: str | None) -> tuple[np.ndarray, Outlined]:
     """In the order of `grid.tiles`."""
     grid, (across, down) = tissue.grid, tissue.grid.edges()
@@ -154,7 +172,7 @@ def _tell(
     table, tissue = catalogue.table, sum(counts.values())
     fate = f"were labelled '{outside}' (--outside)" if outside else "were left out (--outside gives them a class)"
     catalogue.notes.append(
-        f"{table.slide.nunique():,} slides were cut into {cutting} (--size, --mpp). Of their {tissue:,} tiles of "
+        f"Slides used: {table.slide.nunique():,}, cut into {cutting} (--size, --mpp). Of {tissue:,} tiles of "
         f"tissue, {counts[0]:,} took the class that covers over half of them. {counts[OUTSIDE]:,} touch no outline and "
         f"{fate}. {counts[LEFT_OUT]:,} were left out, as they lie on a border, under two classes, or under an outline "
         "with no class."

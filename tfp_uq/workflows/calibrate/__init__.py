@@ -123,11 +123,11 @@ def calibrate(
         recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": pixels}
         log.info("Predicting held-out cases and fitting the policy.")
         predictor = Predictor(model, given.draws, given.seed)
+        check_scale(predictor, split.validation, pixels, is_grey=shape_taken(given.model)[2:] in ((), (1,)))
         account = ModelAccount(CALIBRATED, recipe, facts, history=history)
         study = make_study(predictor, split, goals, account, subgroups=columns)
         if swapped := study.policy.task.metrics.swapped(study.predictions("validation")):
             raise InputError(swapped)
-        check_scale(study.predictor, split.validation, pixels, shape_taken(given.model)[2:] in ((), (1,)))
         flow = {
             "reference" if name == "train" and not knows_training else name: counts
             for name, counts in study.record.flow.items()

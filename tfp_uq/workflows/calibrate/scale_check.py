@@ -27,15 +27,19 @@ def check_scale(predictor: Predictor, validation: Cases, stated: str, is_grey: b
     def errors_of(answers: np.ndarray) -> np.ndarray:
         return task.wrong(answers, cases.labels).reshape(len(cases), -1).sum(axis=1)
 
-    errors = errors_of(decided(stated))
-    if 0.5 ** np.count_nonzero(errors) > _CHANCE:
+    def by_luck(answers: np.ndarray) -> int:
+        return errors_of(np.random.default_rng(0).permutation(answers)).sum()
+
+    errors = errors_of(own := decided(stated))
+    # Answers that are far worse than luck are those of classes in another order, which is named later.
+    if 0.5 ** np.count_nonzero(errors) > _CHANCE or _OF_LUCK * errors.sum() > by_luck(own):
         return
     others = {name: decided(name) for name in PIXELS if name != stated and not (is_grey and name in ("caffe", "torch"))}
     name = min(others, key=lambda name: errors_of(others[name]).sum())
-    fewer, by_luck = errors_of(others[name]), errors_of(np.random.default_rng(0).permutation(others[name]))
+    fewer = errors_of(others[name])
     gained, lost = int((fewer < errors).sum()), int((fewer > errors).sum())
     # A scale that blanks the images gives the commonest class, which can be right more often and tell nothing apart.
-    if scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= _CHANCE and fewer.sum() < _OF_LUCK * by_luck.sum():
+    if scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= _CHANCE and fewer.sum() < _OF_LUCK * by_luck(others[name]):
         raise InputError(
             f"The scale of the pixels looks wrong. As '{stated}' the model is right in {np.mean(errors == 0):.0%} of "
             f"validation cases, and would be in {np.mean(fewer == 0):.0%} with `--pixels {name}`."
