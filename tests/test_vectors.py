@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import tfp_uq as uq
-from tests.helpers import read_csv
+from tests.helpers import read_csv, save
 from tfp_uq.inputs.vector.files import Features, write_features
 
 LENGTH = 64
@@ -80,6 +80,7 @@ def test_a_sheet_of_the_images_labels_their_vectors_by_name(tmp_path):
     write(tmp_path / "features", values[:11])
     with h5py.File(tmp_path / "features" / "11.h5", "w") as file:
         file["features"] = values[11]
+    save(tmp_path / "features" / "umap.png")
     sheet = pd.DataFrame({"file": [f"{row}.jpg" for row in range(12)], "label": labels})
     cases = uq.data.load(tmp_path / "features", sheet[::-1])
     rows = [int(name.split(".")[0]) for name in cases.table.file]
