@@ -54,7 +54,7 @@ def find_files(
     The other options are `load`'s, but a sheet needs no labels. Its columns join the table as text.
     """
     share, reader = share_of(shard), task.label_reader()
-    named = Columns(file_column, label_column, patient_column, tuple(each.name for each in rule.covariates))
+    named = Columns(file_column, label_column, patient_column, covariates=tuple(each.name for each in rule.covariates))
     sheet = open_sheet(labels, named, encoding, patient_pattern)
     has_options, array = any(option is not None for option in (sheet, patient_pattern, layout)), None
     if len(paths) == 1 and Path(paths[0]).suffix.lower() == ".npz" and Path(paths[0]).is_file():

@@ -41,7 +41,7 @@ class Columns:
     label: str | None = None
     patient: str | None = None
     # A trained model's. Whatever their headings, they are no labels.
-    covariates: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    covariates: tuple[str, ...] = dataclasses.field(default=(), compare=False, kw_only=True)
 
 
 def words_of(heading: str) -> list[str]:

@@ -25,7 +25,7 @@ class JoinedServing(Serving):
     def samples(self) -> np.ndarray:
         """With two usual values in turn, a missing one and a foreign one."""
         own = self.inner.samples()
-        return self._with(own, np.resize(np.float32([0, 1, np.nan, np.inf]), len(own)))
+        return self._with(own, np.resize([0, 1, np.nan, np.inf], len(own)))
 
     def varied(self, count: int) -> np.ndarray:
         """Categories cannot be mixed, so all have the same columns."""
