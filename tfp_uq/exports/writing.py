@@ -67,7 +67,7 @@ def served_model(
     if preprocessing.covariates:
         raise InputError("This model reads covariates, so export its study.")
     if shape is not None and (len(shape) != 3 or shape[-1] not in (1, 3)):
-        raise InputError(f"Only a model of grey or colour images can be exported; this one takes {shape}.")
+        raise InputError(f"A bare model must take grey or colour images, not {shape}. Export its study.")
     if shape is not None and None not in shape:
         preprocessing = dataclasses.replace(preprocessing, size=shape[:2])
     if preprocessing.size is None:

@@ -30,7 +30,7 @@ from tfp_uq.policy.goals import Goals
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 _LEAST_STEPS, _MOST_EPOCHS = 600, 60
-_MANY, _ENOUGH_STEPS = 16_000, 800
+_MANY, _ENOUGH_SEEN = 16_000, 230_000  # cases
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
 _FINE_TUNED, _CONVERTED = Schedule(5e-5, 32, 10), Schedule(1e-4, 32, 5)
@@ -131,9 +131,8 @@ class Recipe:
     def schedule(self, examples: int) -> Schedule:
         further = _FINE_TUNED if self.fine_tune else _CONVERTED
         usual = self.architecture.schedule if self.architecture else HEAD if self.is_frozen else further
-        if usual is HEAD and examples > _MANY:  # a last layer has settled after as many steps as a small set takes
-            passes = math.ceil(_ENOUGH_STEPS * 4 * usual.batch_size / examples)
-            usual = usual._replace(batch_size=4 * usual.batch_size, epochs=min(max(passes, 3), usual.epochs))
+        if usual is HEAD and examples > _MANY:  # with many cases, a few passes at a higher rate fit a head as well
+            usual = Schedule(5e-3, 256, max(math.ceil(_ENOUGH_SEEN / examples), 3))
         batch_size = self.batch_size or usual.batch_size
         epochs = usual.epochs
         if usual is not further:  # a small data set needs more passes for its posterior to move

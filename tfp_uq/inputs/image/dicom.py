@@ -225,4 +225,4 @@ def _window(scan: Any, *, signed: bool) -> Callable[[np.ndarray], np.ndarray] | 
 
 
 def patient_in(file: Any) -> str:
-    return _patient(pydicom.dcmread(file, stop_before_pixels=True, force=True))
+    return _patient(pydicom.dcmread(opened(file), stop_before_pixels=True, force=True))
