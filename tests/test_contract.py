@@ -15,6 +15,7 @@ from tests.helpers import read_csv, save
 from tests.volumes import write_nifti
 from tfp_uq.cli import main
 from tfp_uq.inputs import INPUTS
+from tfp_uq.inputs.feeding import stacked
 from tfp_uq.policy.steps import STEPS
 from tfp_uq.tasks.kinds import TASKS
 
@@ -38,6 +39,11 @@ WRITERS = {  # a file that shows the signs, and the model to train on such files
         lambda path, values: write_nifti(path, np.kron(values, np.ones((2, 2, 4)))),
         ("linear", "--epochs", 4, "--learning-rate", 0.001),
     ),
+    "bag": (
+        ".npy",
+        lambda path, values: np.save(path, values[0, : 2 + int(path.stem) % 5]),
+        ("attention", "--epochs", 3),
+    ),
     "trace": (".trace", lambda path, values: np.savetxt(path, values[:2, :2].ravel()), ("linear", "--epochs", 12)),
 }
 
@@ -59,6 +65,7 @@ EXAMPLES = {
         "in_group",
     ),
     "findings": Example("vector", "findings", ("--multi-label", "--rule-out", "0.3")),
+    "bags": Example("bag", "classes"),
     "triage of units": Example("volume", "triage", ("--triage", "--per", "visit"), "unit"),
 }
 
@@ -192,7 +199,8 @@ def test_the_savedmodel_agrees(made, tmp_path):
     named = {"group": tf.constant(sheet.site.str.upper())} if study.policy.groups else {}
     named |= {"age": tf.constant(sheet.age, tf.float32), "smoker": tf.constant(sheet.smoker)} if rule.covariates else {}
     requests = [cases[at : at + 2] for at in range(0, len(cases), 2)] if study.policy.units else [cases]
-    answers = [signature(**{spec.name: tf.constant(np.array(each, object).tolist())}, **named) for each in requests]
+    requests = requests if spec.dtype == tf.string else [stacked(each, rule.alone.shape) for each in requests]
+    answers = [signature(**{spec.name: tf.constant(each)}, **named) for each in requests]
     answer = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
     made.check(answer["probabilities"], answer["refer_reason"].astype(str))
     named = answer["prediction"].astype(str).reshape(len(made.table), -1)

@@ -13,12 +13,12 @@ import pandas as pd
 from tfp_uq.data.feeds import Feed
 from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.errors import InputError, listing
+from tfp_uq.inputs.feeding import as_array
 from tfp_uq.inputs.input import Input, input_kinds
 from tfp_uq.io.names import MEDMNIST, UNNAMED, part_named
 from tfp_uq.io.tables import as_text, key
 
 _MOST_FED_BYTES = 4 << 30  # where a feed's length is not known beforehand
-_LIKE_FEATURES = ", which looks like bags of features. If these are grey images, pass `images[..., None]`."
 _KEY_PAIRS = [
     *((f"x_{part}", f"y_{part}", part) for part in ("train", "val", "test")),
     *((f"{part}_images", f"{part}_labels", part) for part in ("train", "val", "test")),
@@ -28,7 +28,7 @@ _KEY_PAIRS = [
 
 
 def as_images(images: Any) -> np.ndarray:
-    images = np.asarray(images)
+    images = as_array(images)
     kind_of(images)
     return images
 
@@ -40,7 +40,7 @@ def kind_of(cases: np.ndarray) -> type[Input]:
     raise InputError(
         "Images must be numbers shaped [case, height, width] or [case, height, width, channels], and vectors floats "
         "shaped [case, length]. "
-        f"Received: {cases.dtype} {cases.shape}" + _LIKE_FEATURES * (cases.ndim == 3 and cases.dtype.kind == "f")
+        f"Received: {cases.dtype} {cases.shape}"
     )
 
 

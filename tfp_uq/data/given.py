@@ -17,7 +17,7 @@ from tfp_uq.data.feeds import Feed, is_feed
 from tfp_uq.data.files import find_files
 from tfp_uq.data.source import Source
 from tfp_uq.errors import InputError, Unreadable, listing
-from tfp_uq.inputs.feeding import chunk_length, in_chunks, prefetched, stacked
+from tfp_uq.inputs.feeding import as_array, chunk_length, in_chunks, prefetched, stacked
 from tfp_uq.inputs.input import Input
 from tfp_uq.io.progress import log
 from tfp_uq.tasks import Task, task_for
@@ -167,7 +167,7 @@ def as_listed(given: Any, task: Task, rule: Input, **sheet: Any) -> Listed:
         return Listed(source_of(given), given.table.assign(file=files), task, rule)
     if isinstance(given, Listed):
         return given
-    names = list(map(str, range(len(array := _batch(np.asarray(given), rule.alone)))))
+    names = list(map(str, range(len(array := _batch(as_array(given), rule.alone)))))
     listed = Listed(Source(names, array=array), pd.DataFrame({"file": names}), task, rule)
     if beside is not None:
         listed.source.sheet = beside_array(beside, len(names))
@@ -196,7 +196,7 @@ def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, ch
         raise InputError("Give one part of the split, such as `split.train`, and not the whole split.")
     is_labelled = isinstance(given, tuple | list) and len(given) in (2, 3) and _are_labels_of(*given[:2])
     array, *columns = given if is_labelled else [given]
-    if (array := np.asarray(array)).dtype.kind not in "biuf" or array.ndim < 2:
+    if (array := as_array(array)).dtype.kind not in "biuf" or array.ndim < 2:
         raise InputError(f"Expected an array of cases, not {array.dtype} {array.shape}. `data.load` reads files.")
     if check is not None:
         check(array)
@@ -205,7 +205,7 @@ def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, ch
 
 def _are_labels_of(cases: Any, labels: Any) -> bool:
     """And not a second case. Features and their findings both have two axes."""
-    cases, labels = np.asarray(cases), np.asarray(labels)
+    cases, labels = as_array(cases), np.asarray(labels)
     return cases.ndim > labels.ndim or (cases.ndim == 2 and (cases.dtype.kind, labels.dtype.kind) == ("f", "i"))
 
 

@@ -26,6 +26,7 @@ from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import components
 from tfp_uq.data.units import with_units
 from tfp_uq.errors import InputError, listing
+from tfp_uq.inputs.feeding import are_ragged
 from tfp_uq.inputs.image.preprocessing import Intensity, Size
 from tfp_uq.inputs.input import Input, Inspection, input_kinds
 from tfp_uq.io.names import unify
@@ -88,7 +89,7 @@ def load(
         spacing: For volumes, the side of a voxel in millimetres. By default, that which gives about `size` cubed.
         read_as: What a folder's cases are, where that is not obvious: `"image"`, `"volume"`, `"vector"` or `"bag"`.
         bags: A label belongs to all the files of a folder, or of a value of the column `per`. Slides, files of
-            `(n, d)` features and a list of such arrays are bags without it.
+            `(n, d)` features, and a list of such arrays that differ in `n` are bags without it.
         per: Without `bags`, a column whose units the split keeps whole.
         annotations: For a folder of slides, one of QuPath's GeoJSON files, each named after its slide. The cases are
             then the tiles that its regions label, and a sheet gives only the slides' patients and other columns.
@@ -134,6 +135,7 @@ def load(
         if sheet is not None:
             sheet.join(catalogue, reader)
     else:
+        bags = bags or are_ragged(data)
         array, catalogue = _catalogue(data, labels, patients, named, reader)
         kind = _kind_of_files(catalogue) if array is None else array_of_bags(array, per) if bags else kind_of(array)
         rule = kind.from_options(**options)

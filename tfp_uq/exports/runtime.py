@@ -32,7 +32,7 @@ class OnnxPredictor(ChunkPredictor):
 
     def predict_chunks(self, chunks: Iterable[np.ndarray], total: int | None) -> Predictions:
         names = [each.name for each in self.session.get_outputs() if each.name in (RAW_LOGITS, RAW_UNFAMILIARITY)]
-        length, parts = max(_VALUES_IN_CACHE // math.prod(self.preprocessing.alone.shape), 2), []
+        length, parts = max(_VALUES_IN_CACHE // math.prod(filter(None, self.preprocessing.alone.shape)), 2), []
         own = self.session.get_inputs()[0].name
         with bar("Predicting", total) as progress:
             for chunk in chunks:

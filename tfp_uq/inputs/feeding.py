@@ -39,6 +39,18 @@ def stacked(cases: Sequence[np.ndarray], shape: Sequence[int | None]) -> np.ndar
     return batch
 
 
+def are_ragged(cases: Any) -> bool:
+    """Whether this is a list of `(n, d)` arrays of floats, with one `d` and several `n`."""
+    if not (isinstance(cases, list | tuple) and cases) or not all(isinstance(case, np.ndarray) for case in cases):
+        return False
+    kinds = {(case.ndim, case.shape[-1:], case.dtype.kind) for case in cases}
+    return kinds == {(2, cases[0].shape[-1:], "f")} and len(set(map(len, cases))) > 1
+
+
+def as_array(cases: Any) -> np.ndarray:
+    return stacked(cases, (None, cases[0].shape[1])) if are_ragged(cases) else np.asarray(cases)
+
+
 def in_chunks(images: np.ndarray) -> Iterator[np.ndarray]:
     length = chunk_length(images.shape[1:])
     return (images[start : start + length] for start in range(0, len(images), length))
