@@ -19,6 +19,11 @@ def test_rates_warm_up_and_fall_with_depth_and_weights_are_averaged():
     backbone = keras.Sequential([keras.Input((1,)), layer(), layer(), layer()], name="backbone")
     model = keras.Sequential([keras.Input((1,)), backbone, layer()])
     optimizer, path = TuningAdam(model, 0.01, 40), [np.zeros(4)]
+    optimizer.build(model.trainable_variables)
+    model.set_weights(np.ones((4, 1, 1)))
+    with averaged(model, optimizer):
+        assert np.ravel(model.get_weights()).all(), "there is no average before the first step"
+    model.set_weights(np.zeros((4, 1, 1)))
     for _ in range(8):  # under a steady gradient, Adam's step is its rate
         optimizer.apply([keras.ops.full((1, 1), -0.1)] * 4, model.trainable_variables)
         path.append(np.ravel(model.get_weights()))

@@ -47,7 +47,8 @@ class TuningAdam(keras.optimizers.Adam):
 def averaged(model: keras.Model, optimizer: Any) -> Iterator[None]:
     """Within it, the model has the optimizer's moving average of its weights."""
     latest = model.get_weights()
-    optimizer.finalize_variable_values(model.trainable_variables)
+    if optimizer.iterations.numpy():  # mixed precision can skip the first steps, and till then the average is zero
+        optimizer.finalize_variable_values(model.trainable_variables)
     yield
     model.set_weights(latest)
 
