@@ -107,7 +107,9 @@ def test_scales_and_categories_are_those_of_the_training_cases():
 
 def test_the_training_range_tells_a_decimal_point_from_a_thousands_mark():
     assert Covariate("bmi").fitted([18.5, 40]).codes([23.456]) == pytest.approx([23.456])
-    assert Covariate("cells").fitted([20000, 30000]).codes(["23.456", ""]) == pytest.approx([23456, np.nan], nan_ok=True)
+    assert Covariate("cells").fitted([20000, 30000]).codes(["23.456", ""]) == pytest.approx(
+        [23456, np.nan], nan_ok=True
+    )
     with pytest.raises(InputError, match="could be"):
         Covariate("cells").fitted([0, 40000]).codes(["23.456"])
 
@@ -172,6 +174,12 @@ def test_cases_without_their_columns_are_refused(study):
     ]:
         with pytest.raises(InputError, match=says):
             ask()
+
+
+def test_one_labelled_case_is_loaded_as_the_study_reads_it(study):
+    vectors, labels, columns = patients(1, 2)
+    loaded, bare = study.load_data(vectors, labels, covariates=columns), study.predict(vectors, covariates=columns)
+    np.testing.assert_allclose(uq.predict(study.model, loaded, draws=4).logits, bare.logits, atol=1e-6)
 
 
 def test_a_study_holds_no_patients_own_values(study):

@@ -12,6 +12,7 @@ import pandas as pd
 from tfp_uq.data.folders.catalogue import Catalogue
 from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.sheets.reading import read_sheet
+from tfp_uq.data.source import Source
 from tfp_uq.errors import InputError, Notice, listing
 from tfp_uq.inputs.input import Input
 from tfp_uq.inputs.joined.covariate import Covariate, known_cells
@@ -28,11 +29,13 @@ _SLIPS = 0.01
 _CODE_FOR_MISSING = r"-1|-9|-?9{2,}"
 
 
-def beside_array(table: Any, count: int) -> pd.DataFrame:
+def beside_array(table: Any, source: Source) -> pd.DataFrame:
+    if source.array is None:
+        raise InputError("Files are joined to their columns by name, so their covariates must be in their sheet.")
     if not isinstance(table, pd.DataFrame):
         raise InputError("Beside an array, `covariates` is a DataFrame with a row for each case.")
-    if len(table) != count:
-        raise InputError(f"There are {count:,} cases but {len(table):,} rows of covariates.")
+    if len(table) != len(source.files):
+        raise InputError(f"There are {len(source.files):,} cases but {len(table):,} rows of covariates.")
     return read_sheet(table, Columns())
 
 
@@ -44,8 +47,6 @@ def with_covariates(
     names = [] if names is None else list(names)
     if not names:
         return rule
-    if isinstance(asked, pd.DataFrame) and "file" in sheet:
-        raise InputError("Files are joined to their columns by name, so `covariates` must name columns of their sheet.")
     sheet = sheet.iloc[catalogue.table.index]
     if isinstance(names[0], Mapping):
         catalogue.warnings += doubts(rule := Joined(rule, names), sheet)

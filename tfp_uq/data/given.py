@@ -170,7 +170,7 @@ def as_listed(given: Any, task: Task, rule: Input, **sheet: Any) -> Listed:
     names = list(map(str, range(len(array := _batch(as_array(given), rule.alone)))))
     listed = Listed(Source(names, array=array), pd.DataFrame({"file": names}), task, rule)
     if beside is not None:
-        listed.source.sheet = beside_array(beside, len(names))
+        listed.source.sheet = beside_array(beside, listed.source)
     listed.warnings = doubts(rule, listed.source.sheet)
     return listed
 

@@ -163,8 +163,7 @@ def load(
         source = gathered(catalogue, rule.grouping, is_training=True)
     else:
         source = Source(catalogue.table.file, catalogue.root, array)
-    is_beside = array is not None and isinstance(covariates, pd.DataFrame)
-    source.sheet = beside_array(covariates, len(source.files)) if is_beside else catalogue.table
+    source.sheet = beside_array(covariates, source) if isinstance(covariates, pd.DataFrame) else catalogue.table
     if isinstance(data, str | Path):
         source.origin = Path(data).expanduser().resolve()
     inspections = _keep_usable(catalogue, source, rule, origin)

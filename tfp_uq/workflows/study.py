@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfp_uq.data.cases import Cases, as_seen_by
+from tfp_uq.data.cases import Cases, as_seen_by, source_of
+from tfp_uq.data.covariates import beside_array
 from tfp_uq.data.given import as_cases
 from tfp_uq.data.loading import load
 from tfp_uq.data.units import with_units
@@ -101,11 +102,16 @@ class Study(StudyContents):
         return cls(path)
 
     def load_data(self, data: Any, labels: Any = None, **options: Any) -> Cases:
-        """`data.load` with this study's classes, size and intensity rule."""
+        """`data.load` with this study's classes, size and intensity rule. An array's `covariates` are a DataFrame."""
         healthy = self.policy.goals and self.policy.goals.healthy_class
         stored = {"class_names": self.class_names, "augment": "none", "healthy_class": healthy}
         stored["read_as"] = self.preprocessing.alone.kind
-        cases = load(data, labels, **stored | self.preprocessing.options | options)
+        if (beside := options.pop("covariates", None)) is None:
+            cases = load(data, labels, **stored | self.preprocessing.options | options)
+        else:  # new cases' columns need not pass the checks of a training set's
+            cases = load(data, labels, **stored | self.preprocessing.alone.options | options)
+            source_of(cases).sheet = beside_array(beside, source_of(cases))
+            cases = as_seen_by(cases, self.preprocessing, cases.task)
         return with_units(cases, self.policy.units.column if self.policy.units else None)
 
     def predict(self, images: Any, **sheet: Any) -> Predictions:
