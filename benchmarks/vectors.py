@@ -53,6 +53,4 @@ def main(given: argparse.Namespace) -> None:
         print(f"{count:>7,} vectors: {seconds:.0f} s, {memory:.2f} GB; AUC {ours:.4f}, of a possible {best:.4f}")
     (first, _), (last, _), (small, middle, large) = measured[0], measured[-1], [memory for _, memory in measured]
     print(f"Four times the vectors took {last / first:.1f} times as long.")
-    print(
-        f"Doubling again added {(large - middle) / (middle - small):.1f} times the memory of the first (linear: 2)."
-    )
+    print(f"Doubling again added {(large - middle) / (middle - small):.1f} times the memory of the first (linear: 2).")

@@ -54,9 +54,10 @@ def trunk(folder):
 def test_its_features_are_keras_hubs_with_and_without_xla(folder, trunk):
     network = pytest.importorskip("keras_hub").models.Backbone.from_preset(str(folder), image_shape=(SIDE, SIDE, 3))
     tokens = np.asarray(network({"images": (IMAGES - IMAGENET[0]) / IMAGENET[1]}))
-    expected, plain = np.hstack([tokens[:, 0], tokens[:, 1:].mean(axis=1)]), views_of(trunk)[0]
+    expected = np.hstack([tokens[:, 0], tokens[:, 1:].mean(axis=1), tokens[:, 1:].std(axis=1)])
+    plain = views_of(trunk)[0]
     for features in (plain(IMAGES), Encoder(plain)(IMAGES)):
-        np.testing.assert_allclose(features[:, -2 * WIDTH :], expected, atol=1e-4)
+        np.testing.assert_allclose(features[:, -3 * WIDTH :], expected, atol=1e-4)
 
 
 def test_positions_are_interpolated_by_the_cubic_that_they_were_trained_with():
@@ -67,7 +68,10 @@ def test_positions_are_interpolated_by_the_cubic_that_they_were_trained_with():
 
 def test_the_second_view_is_the_same_network_on_a_turned_and_enlarged_image(folder, trunk, tmp_path):
     larger = uq.layers.resize.Resize((98, 98))(IMAGES[:, ::-1, ::-1].copy())
-    views = views_of(trunk)[0](IMAGES), pretrained_trunk((98, 98, 3), "dinov2-small", folder)(larger)
+    views = (
+        views_of(trunk)[0](IMAGES),
+        views_of(pretrained_trunk((98, 98, 3), "dinov2-small", folder, views=True))[0](larger),
+    )
     trunk.save(tmp_path / "trunk.keras")
     reloaded = keras.saving.load_model(tmp_path / "trunk.keras")
     assert reloaded.count_params() == views_of(trunk)[0].count_params()

@@ -105,13 +105,14 @@ class FrozenFeatures:
         return self._rows.get_indexer(pd.Index(_keys(cases), tupleize_cols=False))
 
     def _computed(self) -> tuple[np.ndarray, np.ndarray]:
-        encoder, features, statistics = Encoder(self.trunk), [], []
+        encoder, statistics, done = Encoder(self.trunk), [], 0
+        features = np.empty((len(self._rows), len(views_of(self.trunk)), self.trunk.output_shape[-1]), np.float32)
         with bar("Computing features", len(self._rows)) as progress:
             for images in (chunk for part in self._parts for chunk in read_ahead(part)):
-                features.append(encoder.by_view(images))
+                features[done : (done := done + len(images))] = encoder.by_view(images)
                 statistics.append(self._parts[0].preprocessing.statistics(images))
                 progress.update(len(images))
-        return np.concatenate(features), np.concatenate(statistics)
+        return features, np.concatenate(statistics)
 
 
 def weights_digest(trunk: keras.Model) -> str:

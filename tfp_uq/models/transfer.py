@@ -18,7 +18,7 @@ from tfp_uq.models.columns import beside
 from tfp_uq.models.parts import Normalization, check_shapes, classify, posterior_options
 from tfp_uq.models.volumes import slice_trunk
 
-_ENLARGEMENT = 1.4
+_ENLARGEMENT, _LARGEST_VIEW = 1.4, 224
 
 
 def pretrained(
@@ -59,7 +59,7 @@ def pretrained_trunk(
     normalization: Normalization | str | None = None,
     views: bool = False,
 ) -> keras.Model:
-    """With `views`, a backbone that takes any size gives the mean of its plain features and those of a second view."""
+    """With `views`, a backbone that takes any size gives more features, as their mean over two views of the image."""
     if len(input_shape) == 4:
         side = max(input_shape[:2])
         return slice_trunk(input_shape, load_backbone(name, (side, side), weights, normalization))
@@ -69,17 +69,15 @@ def pretrained_trunk(
     size = backbone.network.input_shape[1:3]
     plain = images if size == tuple(input_shape[:2]) else Resize(size, name="enlarge")(images)
 
-    def features(stages: Any) -> Tensor:
-        pooled = [vector for stage in keras.tree.flatten(stages) for vector in _pooled(stage, backbone.leading_tokens)]
-        return ops.concatenate(pooled, axis=-1)
-
     if not views or backbone.any_size is None:
-        return keras.Model(pixels, features(backbone.network(plain)), name="trunk")
-    stages, patch = backbone.any_size
-    side = round(size[0] * _ENLARGEMENT / patch) * patch
-    turned = stages(Resize((side, side), name="enlarge_turned")(HalfTurn()(images)))
-    upright = [HalfTurn(backbone.leading_tokens)(stage) for stage in turned]  # for Grad-CAM
-    mean = keras.layers.Average(name=VIEWS)([features(stages(plain)), features(upright)])
+        stages = keras.tree.flatten(backbone.network(plain))
+        pooled = [vector for stage in stages for vector in _pooled(stage, backbone.leading_tokens)]
+        return keras.Model(pixels, ops.concatenate(pooled, axis=-1), name="trunk")
+    (stages_of, patch), leading = backbone.any_size, backbone.leading_tokens
+    side = max(round(min(size[0] * _ENLARGEMENT, _LARGEST_VIEW) / patch) * patch, size[0])
+    turned = stages_of(Resize((side, side), name="enlarge_turned")(HalfTurn()(images)))
+    upright = [HalfTurn(leading)(stage) for stage in turned]  # for Grad-CAM
+    mean = keras.layers.Average(name=VIEWS)([_in_detail(each, leading) for each in (stages_of(plain), upright)])
     return keras.Model(pixels, mean, name="trunk")
 
 
@@ -134,3 +132,10 @@ def _pooled(stage: Tensor, leading_tokens: int) -> list[Tensor]:
         patches = ops.mean(stage[:, leading_tokens:], axis=1)
         return [stage[:, 0], patches] if leading_tokens else [patches]
     return [ops.mean(stage, axis=(1, 2)) if len(stage.shape) == 4 else stage]
+
+
+def _in_detail(stages: Sequence[Tensor], leading_tokens: int) -> Tensor:
+    """How much the patches differ shows a small lesion that their mean hides."""
+    spreads = (ops.sqrt(ops.var(stage[:, leading_tokens:], axis=1) + 1e-12) for stage in stages)
+    pairs = zip(stages, spreads, strict=True)
+    return ops.concatenate([each for stage, spread in pairs for each in (*_pooled(stage, leading_tokens), spread)], -1)

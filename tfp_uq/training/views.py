@@ -13,7 +13,7 @@ from tfp_uq.training.loop import fit
 from tfp_uq.training.members import prepare
 from tfp_uq.training.recipes import Recipe
 
-_BOTH = "The features of each image are averaged with those of an enlarged copy that is turned upside down"
+_BOTH = "The features of each image are averaged with those of a copy that is turned upside down"
 _PLAIN = "Each image is seen once, as it is"
 
 

@@ -44,11 +44,11 @@ def from_dinov2(name: str, folder: str, size: tuple[int, int], normalization: No
     def stages(images: Tensor) -> list[Tensor]:
         maps = list(itertools.accumulate(layers, lambda tokens, layer: layer(tokens), initial=images))
         # Earlier stages are less particular to everyday photographs, and medical images gain from them.
-        return [*maps[1:-1][-5:-1:2], maps[-1]]
+        return [*maps[1:-1][-9:-1:2], maps[-1]]
 
     patch = config["patch_size"]
     images = keras.Input((side := math.ceil(max(size) / patch) * patch, side, 3))
-    network = keras.Model(images, stages(images), name="backbone")
+    network = keras.Model(images, stages(images)[-3:], name="backbone")
     return Backbone(network, normalizer(normalization or IMAGENET), 1, AnySize(stages, patch))
 
 
