@@ -10,9 +10,9 @@ from tfp_uq.layers.pooling import GatedAttentionPooling, MaxPooling, MeanPooling
 
 
 def attention_by_hand(layer, bag):
-    kernel, bias, context, mean, stddev = layer.get_weights()
+    kernel, bias, context, mean, stddev, direction = layer.get_weights()
     signal, gate = np.split((bag - mean) / stddev @ kernel + bias, 2, axis=1)
-    return softmax((np.tanh(signal) * expit(gate)) @ context[:, 0]) @ bag
+    return softmax((np.tanh(signal) * expit(gate)) @ context[:, 0] + (bag - mean) / stddev @ direction) @ bag
 
 
 @pytest.mark.parametrize(

@@ -85,17 +85,20 @@ class GatedAttentionPooling(BagPooling):
         self.context = self.add_weight((self.units, 1), "zeros", name="context", regularizer=penalty)
         self.mean = self.add_weight((length,), "zeros", name="mean", trainable=False)
         self.stddev = self.add_weight((length,), "ones", name="stddev", trainable=False)
+        self.direction = self.add_weight((length,), "zeros", name="direction", trainable=False)
 
-    def standardize(self, mean: Tensor, stddev: Tensor) -> None:
-        """Score members in these units, in which training is quicker. The members that are pooled stay as given."""
-        self.mean.assign(mean)
-        self.stddev.assign(stddev)
+    def start(self, mean: Tensor, stddev: Tensor, direction: Tensor) -> None:
+        """Score members as `(member - mean) / stddev`, and add their product with `direction` to what is learned."""
+        for weight, value in ((self.mean, mean), (self.stddev, stddev), (self.direction, direction)):
+            weight.assign(value)
 
     def _weights_of(self, bags: Tensor, present: Tensor) -> Tensor:
-        kernel = self.kernel / self.stddev[:, None]  # a standardized copy of a bag would double its memory
-        hidden = ops.matmul(bags, kernel) + (self.bias - ops.matmul(self.mean[None], kernel)[0])
-        gated = ops.tanh(hidden[..., : self.units]) * ops.sigmoid(hidden[..., self.units :])
-        scores = ops.where(present, ops.matmul(gated, self.context)[..., 0], _LOWEST)
+        # A standardized copy of a bag would double its memory, so the weights are scaled in its place.
+        kernel = ops.concatenate([self.kernel, self.direction[:, None]], axis=1) / self.stddev[:, None]
+        hidden = ops.matmul(bags, kernel) - ops.matmul(self.mean[None], kernel)[0]
+        signal, gate = ops.split(hidden[..., :-1] + self.bias, 2, axis=-1)
+        learned = ops.matmul(ops.tanh(signal) * ops.sigmoid(gate), self.context)[..., 0]
+        scores = ops.where(present, learned + hidden[..., -1], _LOWEST)
         highest = ops.stop_gradient(ops.max(scores, axis=1, keepdims=True))
         return ops.where(present, ops.exp(scores - highest), 0.0)
 

@@ -22,7 +22,7 @@ def bag_head(
     num_examples: int,
     pooling: str = "attention",
     units: int = 32,
-    decay: float = 1.0,
+    decay: float = 10.0,
     beta: float = 0.1,
     prior: Any = "gaussian",
     initial_width: float = 0.3,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from tfp_uq.inputs.slide.slide import PICTURES, SCANNERS, TIFFS
 from tfp_uq.inputs.vector import copies
 from tfp_uq.inputs.vector.files import SUFFIXES, Features, are_bags
 from tfp_uq.inputs.vector.vector import Encoding
+from tfp_uq.io.progress import log
 
 _SMALL = 1 << 18  # bytes
 
@@ -81,9 +83,8 @@ class Bag(Input):
 
     @classmethod
     def from_options(cls, **options: Any) -> Bag:
+        super().from_options(**{name: value for name, value in options.items() if name not in ("size", "mpp")})
         Preprocessing(**options)
-        if options.keys() - {"size", "mpp"}:
-            raise InputError("--intensity and --frame do not apply to slides, or to bags of vectors.")
         return cls()
 
     def reads(self, path: Path) -> bool:
@@ -100,6 +101,8 @@ class Bag(Input):
         if height != width:
             raise InputError("Tiles are square. Give --size one number.")
         cutting = Cutting.for_slides(slides, height, options.get("mpp"))
+        silent = ", and those that state no scale are taken to have that one" * bool(cutting.unstated)
+        log.info(f"Slides are cut into {cutting}{silent}. --size and --mpp change that.")
         return dataclasses.replace(self, members=dataclasses.replace(self.members, cutting=cutting))
 
     def embedded_by(self, model: str | None, weights: str | None, pixels: str | None) -> Bag | None:
@@ -114,7 +117,7 @@ class Bag(Input):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return (None, self.length or self.knowing({}).length)
+        return (None, self._complete.length)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -169,8 +172,13 @@ class Bag(Input):
         return dataclasses.replace(self, members=dataclasses.replace(self.members, images=images))
 
     def knowing(self, sizes: Mapping[str, int]) -> Bag:
+        return self._complete
+
+    @functools.cached_property
+    def _complete(self) -> Bag:
         if self.length or (shape := self.members.shape) is None:
             return self
+        log.info(f"The frozen {self.members.trunk} turns each member of a bag into a vector. --model names another.")
         trunk, length = self.members.trunk.probed(shape)
         encoder = f"{trunk} on {self.members.cutting or 'images'}"
         return Bag(length, encoder, dataclasses.replace(self.members, trunk=trunk), self.per, self.depth)
@@ -195,7 +203,7 @@ class Bag(Input):
 
     def parts(self, decoded: Contents, *, gated: bool = True) -> Iterator[Features]:
         """The vectors of each of its files."""
-        rule, files = self.knowing({}), iter(decoded.files)
+        rule, files = self._complete, iter(decoded.files)
         if (images := rule.members.images) is None:
             for file in files:
                 with decoded.naming(file):
@@ -240,7 +248,7 @@ class Bag(Input):
         return {"None": batch, "Every other member": batch[:, ::2]}, foreign
 
     def default_model(self, examples: int) -> tuple[str, str]:
-        return "attention", "it can learn which members of a bag matter"
+        return "attention", "it can learn which members matter, unless validation prefers the mean or the maximum"
 
     def __str__(self) -> str:
         if images := self.members.images:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 
 import keras
@@ -10,15 +12,20 @@ import numpy as np
 from tfp_uq.data.cases import Cases, source_of
 from tfp_uq.data.given import Given
 from tfp_uq.errors import InputError
+from tfp_uq.inputs.bag.starting import first_attention
 from tfp_uq.inputs.feeding import prefetched
 from tfp_uq.io.progress import bar
 from tfp_uq.models.columns import with_columns
+from tfp_uq.predictions import sample_rows
 from tfp_uq.training.building import build, defaults
 from tfp_uq.training.loop import Examples
 from tfp_uq.training.members import started_head
 from tfp_uq.training.recipes import Recipe
 
 MOST_MEMBERS = 1024  # that a step of training sees of one bag
+_SAMPLED = 4096  # members, for their mean and deviation
+# Over the root of their number, it scales the features. One prior and learning rate then suit vectors of any length.
+_GAIN = 28.0
 
 Read = Callable[[np.ndarray], np.ndarray]
 
@@ -37,21 +44,27 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
     """The first arguments of `fit`."""
     if train.augment != "none":
         raise InputError("--augment does not apply to bags, whose members are embedded once.")
-    pooling, task, added = defaults(recipe)["pooling"], train.task, train.preprocessing.added
-    fixed = np.max if pooling == "max" else np.mean  # attention starts as the mean
-    pooled, largest, mean, stddev = _summary(train, fixed)
+    pooling, task, rule = defaults(recipe)["pooling"], train.task, train.preprocessing
+    pool = functools.partial(np.max if pooling == "max" else np.mean, axis=0)
+    pooled, gain = _each(train, pool), _GAIN / math.sqrt(rule.alone.shape[1])
+    if pooling == "attention":
+        read, held_out = _sampler(train), _sampler(validation)
+        sample = _some_members(train)
+        stddev = np.sqrt(sample.var(axis=0) + 1e-3 * sample.var(axis=0).mean() + 1e-30)
+        each, present = functools.partial(_each, train), task.coding.present(train.labels)
+        weights, pooled = first_attention(each, pooled, present, sample, stddev)
+    else:  # these have no weights, so each bag is pooled once, and stands for itself as a bag of one
+        read, held_out = (own[:, None].__getitem__ for own in (pooled, _each(validation, pool)))
 
     def started() -> keras.Model:
-        model = build(recipe, train.preprocessing.alone.shape, len(task.names), len(train))
-        started_head(model.get_layer("head"), pooled, train.labels, task)
+        model = build(recipe, rule.alone.shape, len(task.names), len(train))
+        layer = started_head(model.get_layer("head"), pooled, train.labels, task).get_layer("standardize")
+        layer.moving_variance.assign(layer.moving_variance / gain**2)
+        layer.epsilon /= gain**2
         if pooling == "attention":
-            model.get_layer("pooling").standardize(mean, stddev)
-        return with_columns(model, added)
+            model.get_layer("pooling").start(sample.mean(axis=0), stddev / gain, weights * stddev / gain)
+        return with_columns(model, rule.added)
 
-    if pooling == "attention":
-        read, held_out = _sampler(train, largest), _sampler(validation, largest)
-    else:  # these have no weights, so each bag is pooled once, and stands for itself as a bag of one
-        read, held_out = (each[:, None].__getitem__ for each in (pooled, _summary(validation, fixed)[0]))
     judged = _InBatches(_joined(held_out, validation), validation, recipe.schedule(len(train)).batch_size)
     examples = Examples(_joined(read, train), train.labels, "none", judged if len(validation) else None, task)
     return started, recipe, examples
@@ -66,23 +79,23 @@ def _bags(cases: Cases, rows: np.ndarray) -> Iterator[np.ndarray]:
     return (source.prepared(row, cases.preprocessing.alone, gated=False) for row in cases.table.index[rows])
 
 
-def _summary(cases: Cases, pool: Callable[..., np.ndarray]) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
-    """Each bag pooled, the size of the largest, and the members' mean and deviation, to which all bags count alike."""
-    pooled = np.empty((len(cases), cases.preprocessing.alone.shape[1]), np.float32)
-    moments, largest = np.zeros((2, pooled.shape[1])), 1
+def _each(cases: Cases, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    values = []
     with bar("Reading bags", len(cases), "bag") as progress:
-        for row, bag in enumerate(prefetched(_bags(cases, np.arange(len(cases))))):
-            pooled[row], largest = pool(bag, axis=0), max(largest, len(bag))
-            some = bag[:: len(bag) // 256 + 1].astype(float)
-            moments += np.stack([some.mean(axis=0), np.square(some).mean(axis=0)]) / len(cases)
+        for bag in prefetched(_bags(cases, np.arange(len(cases)))):
+            values.append(function(bag))
             progress.update()
-    variance = np.maximum(moments[1] - np.square(moments[0]), 0)
-    return pooled, largest, moments[0], np.sqrt(variance + 1e-3 * variance.mean() + 1e-30)
+    return np.array(values, np.float32)
 
 
-def _sampler(cases: Cases, largest: int) -> Read:
+def _some_members(cases: Cases) -> np.ndarray:
+    rows, rng = sample_rows(len(cases), _SAMPLED // 2), np.random.default_rng(0)
+    return np.concatenate([bag[rng.integers(len(bag), size=_SAMPLED // len(rows))] for bag in _bags(cases, rows)])
+
+
+def _sampler(cases: Cases) -> Read:
     """Batches of one length. What is drawn from a longer bag follows from the batch, so a resumed run repeats it."""
-    count = min(largest, MOST_MEMBERS)
+    count = min(max((source_of(cases).found[row].size[0] for row in cases.table.index), default=1), MOST_MEMBERS)
 
     def read(rows: np.ndarray) -> np.ndarray:
         batch, rng = (
