@@ -212,6 +212,7 @@ def _are_labels_of(cases: Any, labels: Any) -> bool:
 def _batch(array: np.ndarray, rule: Input) -> np.ndarray:
     if array.ndim == len(rule.shape) and array.shape[-1] in (1, rule.shape[-1]):
         raise InputError(f"Expected a batch, but got one {rule.noun} of shape {array.shape}. Pass `{rule.noun}[None]`.")
-    if not rule.is_array(as_images(array)):
+    is_padded = None in rule.shape and array.ndim == len(rule.shape) + 1  # which short vectors alone would not show
+    if not (rule.is_array(as_images(array)) or is_padded):
         raise InputError(f"This model takes {rule.noun}s, such as {(len(array), *rule.shape)}, not {array.shape}.")
     return array

@@ -25,7 +25,8 @@ def beside(body: keras.Model, added: int, gain: float = 1.0) -> tuple[Tensor, Te
     own = keras.layers.Reshape([side or -1 for side in shape], name=OWN, dtype="float32")(case[:, :-added])
     features = body(own)
     features = features if len(features.shape) == 2 else keras.layers.Flatten(name="flat")(features)
-    return case, keras.layers.Concatenate(name="with_columns", dtype="float32")([features, gain * case[:, -added:]])
+    columns = keras.ops.reshape(case[:, -added:], (-1, added)) if None in shape else case[:, -added:]
+    return case, keras.layers.Concatenate(name="with_columns", dtype="float32")([features, gain * columns])
 
 
 def with_columns(model: keras.Model, added: int) -> keras.Model:
