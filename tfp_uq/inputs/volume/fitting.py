@@ -38,15 +38,15 @@ def fit_grid(looks: Sequence[Look], side: int, spacing: float) -> tuple[tuple[in
         )
     native, coarse = float(np.median([look.finest for look in looks])), np.cbrt(field.prod()) / side
     if not spacing and coarse > 1.001 * native:
-        size = _size(np.maximum(field / coarse - BLOCK / 4, 1))
+        size = in_blocks(np.maximum(field / coarse - BLOCK / 4, 1))
         return size, float((field / size).max())
-    size = _size(field / (spacing or native))
+    size = in_blocks(field / (spacing or native))
     if np.prod(size, dtype=float) > _MOST_VOXELS:
         raise InputError(f"That gives a grid of {sides(size)} voxels, over the limit of 512x512x512 in all.")
     return size, spacing or native
 
 
-def _size(voxels: np.ndarray) -> tuple[int, ...]:
+def in_blocks(voxels: np.ndarray) -> tuple[int, ...]:
     return tuple(BLOCK * max(int(blocks), 1) for blocks in np.ceil(voxels / BLOCK - 1e-4))
 
 

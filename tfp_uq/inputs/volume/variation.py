@@ -9,7 +9,7 @@ import scipy
 
 from tfp_uq.formulas import Array
 
-_MOST_SHIFT = 0.1  # of a side
+_MOST_SHIFT = 0.04  # of a side
 _GRID = (1, 2, 3)
 
 
@@ -28,7 +28,7 @@ def changes(batch: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
     noise = rng.standard_normal(batch.shape, np.float32)
     changed = {
         "None": batch,
-        "Moved (up to a tenth of each side)": moved(batch, rng),
+        "Moved (by up to 4% of each side)": moved(batch, rng),
         "Blur (sigma 1 voxel)": scipy.ndimage.gaussian_filter(batch, 1, axes=_GRID),
         "Thick slices (4 voxels)": scipy.ndimage.uniform_filter1d(batch, 4, axis=3),
         "Noise (sigma 5 of 255)": np.clip(batch + 5 * noise, 0, 255),

@@ -18,7 +18,7 @@ from tfp_uq.inputs.image.preprocessing import Preprocessing, scale
 from tfp_uq.inputs.image.raster import naming_the_cause
 from tfp_uq.inputs.input import Input, Inspection, digest
 from tfp_uq.inputs.volume import variation
-from tfp_uq.inputs.volume.fitting import Look, fit_grid, fit_intensity, fit_levels, level_fault
+from tfp_uq.inputs.volume.fitting import Look, fit_grid, fit_intensity, fit_levels, in_blocks, level_fault
 from tfp_uq.inputs.volume.scan import Scan, check_shape, resampled, sides
 from tfp_uq.io.storage import PathLike
 
@@ -129,9 +129,12 @@ class Volume(Input):
     def fitted(self, training: Sequence[Inspection]) -> Volume:
         return dataclasses.replace(self, intensity=fit_intensity([each.own for each in training]))
 
-    def changed(self, any_size: bool = False, **options: Any) -> Volume:
+    def changed(self, any_size: bool = False, size: Any = None, **options: Any) -> Volume:
+        """A `size` is that of a user's own model, which may lack the grid's padding."""
         super().from_options(**options)
-        return dataclasses.replace(self, least_extent=None) if any_size else self
+        if size and in_blocks(np.array(size)) != in_blocks(np.array(self.size)):
+            raise InputError(f"The model takes {sides(size)}, but these volumes are {self}. Set --size.")
+        return dataclasses.replace(self, size=size or self.size, least_extent=None if any_size else self.least_extent)
 
     def prepare(self, decoded: Scan, *, gated: bool = True) -> np.ndarray:
         if gated and (fault := self._fault(decoded)):
