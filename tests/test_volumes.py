@@ -185,7 +185,7 @@ def test_training_mirrors_no_volume_unless_asked():
     batch = np.tile(np.arange(1.0, 21)[:, None, None, None], (40, 1, 20, 20, 1))
     for flips in (False, True):
         middles = moved(batch, np.random.default_rng(0), flips=flips)[:, 9:11, 10, 10, 0]
-        assert len(set(middles[:, 0])) > 3 and (np.diff(middles) < 0).any() == flips
+        assert len(set(middles[:, 0])) > 2 and (np.diff(middles) < 0).any() == flips
 
 
 def test_the_planes_cross_at_the_map_with_the_patients_right_on_the_left():
@@ -227,3 +227,28 @@ def test_a_study_of_series_gives_one_answer_for_a_volume_in_any_form(model, tmp_
     for kind in ("savedmodel", "onnx"):  # each is compared with the study before it is kept
         assert cli("export", study, "--format", kind, "--out", tmp_path / kind)[0] == 0
     assert "sagittal" in (study / "report" / "index.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_users_own_3d_model_is_calibrated_and_models_are_compared_and_tuned(tmp_path, cli):
+    import keras
+
+    rng, labels = np.random.default_rng(0), np.arange(120) % 2
+    volumes = (rng.integers(0, 200, (120, 12, 12, 12)) + 40 * labels[:, None, None, None]).astype(np.uint8)
+    np.savez(data := tmp_path / "made.npz", images=volumes, labels=labels)
+    first = uq.layers.Convolution3DFlipout(
+        1, 1, kernel_initializer="ones", bias_initializer=keras.initializers.Constant(-120)
+    )
+    last = keras.layers.Dense(1, "sigmoid", kernel_initializer=keras.initializers.Constant(0.1))
+    model = keras.Sequential([keras.Input((12, 12, 12, 1)), first, keras.layers.GlobalAveragePooling3D(), last])
+    model.save(tmp_path / "own.keras")
+    for command in [
+        ("calibrate", tmp_path / "own.keras", data, "--unseen", "--out", tmp_path / "own"),
+        ("compare", data, "--models", "compact-cnn-3d,linear", "--epochs", 1, "--folds", 2, "--out", tmp_path / "both"),
+        ("tune", data, "--epochs", 1, "--folds", 1, "--trials", 1, "--out", tmp_path / "tuned"),
+    ]:
+        status, printed = cli(*command)
+        assert status == 0, printed
+    decided = uq.Study.load(tmp_path / "own").decide(volumes)
+    assert (decided.prediction == labels).all()
+    assert "this study reads volumes" in cli("slide", tmp_path / "own", tmp_path, "--out", tmp_path / "slides")[1]

@@ -24,10 +24,10 @@ from tfp_uq.tasks import Link
 _ALWAYS_AT_HAND = ("keras", "keras_hub", "tfp_uq")
 
 
-def input_size(model: keras.Model) -> tuple[int, int] | None:
-    """The height and width that the model takes; None if it takes any."""
-    height, width = _image_shape(model)[:2]
-    return (height, width) if height and width else None
+def input_size(model: keras.Model) -> tuple[int | None, ...] | None:
+    """The height and width, or a volume's three sides, that the model takes; None if it takes any."""
+    sides = _sides(_image_shape(model))
+    return sides if all(sides) else None
 
 
 def pixel_scale(model: keras.Model, stated: Any) -> str:
@@ -54,8 +54,9 @@ def from_pixels(
     `pixels` is the scale that `model` takes, one of `scales.PIXELS`. A model of one channel gets their mean.
     """
     taken, (height, width) = _image_shape(model), input_shape[:2]
-    if taken[0] not in (None, height) or taken[1] not in (None, width):
-        raise InputError(f"The model takes images shaped {taken}, not {tuple(input_shape)}. Set --size.")
+    sides, own = _sides(taken), _sides(tuple(input_shape))
+    if len(sides) != len(own) or any(side not in (None, each) for side, each in zip(sides, own, strict=True)):
+        raise InputError(f"The model takes cases shaped {taken}, not {tuple(input_shape)}. Set --size.")
     images = keras.Input(tuple(input_shape), name="pixels")
     given, functional = scaled(images, pixels, taken), as_functional(model)
     try:
@@ -105,18 +106,26 @@ def check_reloads(model: keras.Model, path: PathLike) -> None:
 
 def _image_shape(model: keras.Model) -> tuple[int | None, ...]:
     shape = shape_taken(model)
-    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (None,)):
-        raise InputError(f"The model takes inputs shaped {shape}, not images of height, width and 1 or 3 channels.")
+    if len(shape) < 2 or (shape[2:] not in ((), (1,), (3,), (None,)) and shape[3:] != (1,)):
+        raise InputError(f"The model takes inputs shaped {shape}, not images of 1 or 3 channels or volumes of one.")
     return shape
+
+
+def _sides(shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    return shape[: max(len(shape) - 1, 2)]
+
+
+def is_grey(taken: tuple[int | None, ...]) -> bool:
+    return len(taken) == 2 or taken[-1] == 1
 
 
 def scaled(images: Tensor, pixels: str, taken: tuple[int | None, ...]) -> Tensor:
     scale = scale_named(pixels)
     mean, stddev = np.asarray(scale.mean), np.asarray(scale.stddev)
-    if taken[2:] in ((), (1,)):
+    if is_grey(taken):
         if mean.size > 1:
             raise InputError(f"--pixels {pixels} is for models of three channels, and this one takes grey images.")
-        images = ops.mean(images, axis=-1, keepdims=len(taken) == 3)
+        images = ops.mean(images, axis=-1, keepdims=len(taken) > 2)
     if scale.is_bgr:
         images = ops.flip(images, axis=-1)
     if not mean.any() and (stddev == 1).all():

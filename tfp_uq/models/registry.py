@@ -70,7 +70,7 @@ ARCHITECTURES = {
         for_tissue={"test_flips": True},
         options=("width", "test_flips"),
     ),
-    "compact-cnn-3d": Architecture("tfp_uq.models:compact_cnn_3d", Schedule(3e-3, 32, 16), options=("width",)),
+    "compact-cnn-3d": Architecture("tfp_uq.models:compact_cnn_3d", Schedule(6e-3, 24, 16), options=("width",)),
     "linear": Architecture("tfp_uq.models.transfer:feature_head", HEAD, options=("prior_scale",), is_head=True),
     "attention": Architecture(_BAG, _ON_BAGS, options=("prior_scale", "units", "decay"), preparation=_STREAMED),
     "mean": Architecture(_BAG, _ON_BAGS, "tfp_uq.models.bag:BY_MEAN", options=("prior_scale",), preparation=_STREAMED),

@@ -77,8 +77,8 @@ def _converted(
     recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None
 ) -> keras.Model:
     trained = keras3.load(recipe.model)
-    if (size := input_size(trained)) not in (None, tuple(input_shape[:2])):
-        raise InputError(f"{recipe.model} takes images shaped {size}, not {tuple(input_shape[:2])}. Set --size.")
+    if (size := input_size(trained)) not in (None, tuple(input_shape[:-1])):
+        raise InputError(f"{recipe.model} takes images shaped {size}, not {tuple(input_shape[:-1])}. Set --size.")
     assert recipe.route.convert is not None
     model = from_pixels(recipe.route.convert(as_plain(fit_for(trained, link)), examples, recipe.options), input_shape)
     if model.output_shape[-1] != num_classes:

@@ -47,6 +47,8 @@ def classify_slides(
     """Write the folder `out`, and return how many slides could not be read. The `options` are `Plan.of`'s."""
     if study.preprocessing.covariates:
         raise InputError("This study also reads columns of a sheet, which `slide` cannot give it. Use `predict`.")
+    if len(study.preprocessing.shape) != 3:
+        raise InputError(f"A slide's tiles are images, and this study reads {study.preprocessing.noun}s.")
     sources = find_slides(slides)
     plan = Plan.of(study, sources, **options)
     folders = plan_folders(out, sources, plan.settings, overwrite, share_of(shard))
