@@ -15,7 +15,7 @@ validation:
 extra_css: [site.css]
 nav:
   - Start: [index.md, tutorial.md, glossary.md]
-  - Making a study: [data.md, images.md, models.md, own-model.md, tuning.md, grades.md, labels.md, units.md]
+  - Making a study: [data.md, images.md, volumes.md, bags.md, bring.md, models.md, own-model.md, tuning.md, grades.md, labels.md, units.md]
   - Understanding it: [referral.md, report.md]
   - Using it: [slides.md, serving.md, monitoring.md, new-site.md, speed.md, scaling.md]
   - Evidence: [results.md, methods.md]

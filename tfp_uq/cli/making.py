@@ -17,7 +17,7 @@ from tfp_uq.models.posteriors import needing_no_training
 from tfp_uq.models.registry import ARCHITECTURES
 
 _MODELS = (
-    f"{', '.join(ARCHITECTURES)}, resnet18, resnet50, dinov2-small, vgg16, another KerasHub preset or "
+    f"{', '.join(ARCHITECTURES)}, resnet18, resnet50, dinov2-small, dinov2-base, vgg16, another KerasHub preset or "
     "keras.applications network, an .onnx network, or a trained .keras file to train further"
 )
 

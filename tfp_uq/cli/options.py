@@ -137,7 +137,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--posterior", choices=tuple(POSTERIORS), help="default: variational")
     group.add_argument("--members", type=int, metavar="N", help="of an ensemble (default: 5)")
     group.add_argument("--draws", type=int, metavar="N", help="at prediction (default: 30)")
-    group.add_argument("--fine-tune", action="store_true", help="train a backbone's trunk too")
+    group.add_argument("--fine-tune", action=argparse.BooleanOptionalAction, help="train a backbone's trunk too")
     group.add_argument("--weights", metavar="PATH", help="a local copy of the backbone")
     add_pixels(group)
     add_unseen(group)
