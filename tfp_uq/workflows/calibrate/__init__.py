@@ -85,7 +85,7 @@ def calibrate(
 
     before_keras(prefer_tensorflow=True)
     from tfp_uq.inference.predictor import Predictor
-    from tfp_uq.models.adapting import from_pixels, input_size, pixel_scale, save_checked
+    from tfp_uq.models.adapting import from_pixels, input_size, is_grey, pixel_scale, save_checked
     from tfp_uq.structure.steps import shape_taken
     from tfp_uq.workflows.calibrate.scale_check import check_scale
     from tfp_uq.workflows.making import make_study
@@ -104,7 +104,7 @@ def calibrate(
         )
     facts = {
         "Model": f"The user's own '{given.model.name}', {given.model.count_params():,} parameters, none changed.",
-        "Input": f"It takes pixels as '{pixels}' (--pixels), at {{1}}x{{0}}.".format(*split.test.input_shape),
+        "Input": f"It takes pixels as '{pixels}' (--pixels), at {'x'.join(map(str, split.test.input_shape[-2::-1]))}.",
         "Outputs": f"In order: {listing(names, 100)}"
         + (", as given." if given.classes else ". That order is assumed; --classes gives another."),
     }
@@ -123,7 +123,7 @@ def calibrate(
         recipe = {"model": given.model.name, "posterior": given.posterior, "pixels": pixels}
         log.info("Predicting held-out cases and fitting the policy.")
         predictor = Predictor(model, given.draws, given.seed)
-        check_scale(predictor, split.validation, pixels, is_grey=shape_taken(given.model)[2:] in ((), (1,)))
+        check_scale(predictor, split.validation, pixels, is_grey(shape_taken(given.model)))
         account = ModelAccount(CALIBRATED, recipe, facts, history=history)
         study = make_study(predictor, split, goals, account, subgroups=columns)
         if swapped := study.policy.task.metrics.swapped(study.predictions("validation")):
