@@ -37,8 +37,8 @@ def pretrained(
     Weights that cannot be had are an error; they are never replaced by random ones.
 
     Args:
-        backbone: `"resnet18"`, `"resnet50"`, `"dinov2-small"`, `"dinov2-base"`, a KerasHub preset that reads one image (a name,
-            `hf://...` or a folder), or the name of a `keras.applications` network such as `"vgg16"`.
+        backbone: `"resnet18"`, `"resnet50"`, `"dinov2-small"`, `"dinov2-base"`, a KerasHub preset that reads one image
+            (a name, `hf://...` or a folder), or the name of a `keras.applications` network such as `"vgg16"`.
         weights: A local copy of that backbone: a preset's folder, or an application's `.h5` file.
         fine_tune: Train the trunk too, except for its batch norm.
         normalization: `(mean, stddev)` of the pixels, for a preset that does not state its own.
