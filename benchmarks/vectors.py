@@ -51,6 +51,6 @@ def main(given: argparse.Namespace) -> None:
             )
         seconds, memory = measured[-1]
         print(f"{count:>7,} vectors: {seconds:.0f} s, {memory:.2f} GB; AUC {ours:.4f}, of a possible {best:.4f}")
-    (first, _), (last, _), (small, middle, large) = measured[0], measured[-1], [memory for _, memory in measured]
-    print(f"Four times the vectors took {last / first:.1f} times as long.")
-    print(f"Doubling again added {(large - middle) / (middle - small):.1f} times the memory of the first (linear: 2).")
+    seconds, memory = np.transpose(measured)
+    print(f"Four times the vectors took {seconds[2] / seconds[0]:.1f} times as long.")
+    print("The doublings added {:.2f} and {:.2f} GB (1 to 2, if it grows linearly).".format(*np.diff(memory)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -18,8 +19,15 @@ def sketch(values: np.ndarray) -> np.ndarray:
     return values @ _directions(len(values))
 
 
-def near_copies(sketches: np.ndarray) -> np.ndarray:
-    """`[pair, 2]`: rows that lie far closer to each other than to their other neighbours."""
+def near_copies(sketches: np.ndarray, pictures: Sequence[str] = ()) -> np.ndarray:
+    """`[pair, 2]`: rows that are nearly equal, or are of one picture, where `embed` has named it."""
+    first: dict[str, int] = {}
+    named = [(first[name], row) for row, name in enumerate(pictures) if name and first.setdefault(name, row) != row]
+    return np.concatenate([np.array(named, int).reshape(-1, 2), _close_pairs(sketches)])
+
+
+def _close_pairs(sketches: np.ndarray) -> np.ndarray:
+    """Rows that lie far closer to each other than to their other neighbours."""
     if len(sketches) <= _NEIGHBOURS:
         return np.zeros((0, 2), int)
     # Whitened, since along one dominant direction many distinct cases lie close by chance.

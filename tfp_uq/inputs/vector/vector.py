@@ -53,6 +53,7 @@ class _Look(NamedTuple):
     name: str
     encoding: Encoding
     sketch: bytes
+    picture: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +92,9 @@ class Vector(Input):
 
     def inspect(self, decoded: Features) -> Inspection:
         values = decoded.values
-        look = _Look(decoded.name, Encoding.of(decoded), copies.sketch(values).tobytes())
+        look = _Look(
+            decoded.name, Encoding.of(decoded), copies.sketch(values).tobytes(), decoded.notes.get("picture", "")
+        )
         return Inspection(digest(values), values.shape, decoded.depth, decoded.notes.get("patient", ""), look)
 
     def settled(self, found: Sequence[Inspection]) -> Vector:
@@ -99,7 +102,7 @@ class Vector(Input):
 
     def near_copies(self, found: Sequence[Inspection], decoded: Callable[[int], Any]) -> np.ndarray:
         sketches = np.frombuffer(b"".join(each.own.sketch for each in found), np.float32)
-        return copies.near_copies(sketches.reshape(len(found), -1))
+        return copies.near_copies(sketches.reshape(len(found), -1), [each.own.picture for each in found])
 
     def is_worth_keeping(self, decoded: Features, prepared: np.ndarray) -> bool:
         return False
