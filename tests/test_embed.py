@@ -9,6 +9,7 @@ import pandas as pd
 import pydicom
 import pytest
 import tifffile
+from PIL import Image
 
 import tfp_uq as uq
 from tests.helpers import lesions, save, write_patients
@@ -78,6 +79,17 @@ def test_nothing_else_is_replaced_or_mixed_in(tmp_path):
     save(min((tmp_path / "images").rglob("*.png")).with_suffix(".jpg"))
     with pytest.raises(uq.InputError, match="would both become"):
         uq.embed("images", "elsewhere")
+
+
+def test_a_mirrored_copy_stays_with_its_original_though_their_vectors_differ(tmp_path):
+    for row, coarse in enumerate(np.random.default_rng(0).integers(0, 256, (30, 6, 6, 3), np.uint8)):
+        pixels = np.asarray(Image.fromarray(coarse).resize((32, 32)))
+        save(tmp_path / "smooth" / "ab"[row % 2] / f"{row}.png", pixels)
+    save(tmp_path / "smooth" / "b" / "mirrored.png", pixels[:, ::-1])
+    for shard in (1, 2):
+        uq.embed("smooth", "features", shard=(shard, 2))
+    assert np.abs(np.load("features/b/29.npy") - np.load("features/b/mirrored.npy")).max() > 0.01
+    assert uq.data.load("features").audit.near_copies == [["b/29.npy", "b/mirrored.npy"]]
 
 
 def test_dicoms_patients_stay_together_and_their_ids_are_not_written(tmp_path):

@@ -168,7 +168,7 @@ def load(
         source.origin = Path(data).expanduser().resolve()
     inspections = _keep_usable(catalogue, source, rule, origin)
     table = catalogue.table
-    _mark_near_copies(table, source, rule)
+    mark_near_copies(table, source, rule)
     for column, what in (("label", "Labels"), ("patient", "Patient IDs")):
         if column in table:
             table[column], merged = unify(table[column], what)
@@ -253,7 +253,7 @@ def _keep_usable(catalogue: Catalogue, source: Source, rule: Input, origin: str)
     return list(usable.values())
 
 
-def _mark_near_copies(table: pd.DataFrame, source: Source, rule: Input) -> None:
+def mark_near_copies(table: pd.DataFrame, source: Source, rule: Input) -> None:
     """Give the images of one picture a `copy_group`: the least of their digests."""
     distinct = table.digest.drop_duplicates().sort_values()
     found = [source.found[row] for row in distinct.index]

@@ -107,6 +107,7 @@ def write_worklist(
         meanings={reason: _REASONS[reason] for reason in reasons if reason in _REASONS},
         filters={"kind": ("reason", reasons), "group": (group, list(dict.fromkeys(card["group"] for card in cards)))},
         cards=cards,
+        has_pictures=any(card["picture"] for card in cards),
     )
     with Outputs(out, WORKLIST).writing(PAGE) as partial:
         partial.write_text(text, "utf-8", "backslashreplace")

@@ -197,7 +197,8 @@ class Bag(Input):
 
             near = images.near_copies(distinct, image)
         elif all(each.own for each in distinct):
-            near = copies.near_copies(np.stack([np.frombuffer(each.own.sketch, np.float32) for each in distinct]))
+            sketches = np.stack([np.frombuffer(each.own.sketch, np.float32) for each in distinct])
+            near = copies.near_copies(sketches, [each.own.notes.get("picture", "") for each in distinct])
         pairs = np.array(places)[:, 0][np.concatenate([first[near], np.stack([first[same], range(len(files))], 1)])]
         return pairs[pairs[:, 0] != pairs[:, 1]]
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfp_uq.errors import Unreadable
 from tfp_uq.inputs.image.raster import Raster, check_frame, check_size, naming_the_cause, on_white, size_limit
 from tfp_uq.io.storage import PathLike
 
@@ -148,14 +147,3 @@ def _upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
     if orientation in UPSIDE_DOWN:
         values = values[::-1]
     return values
-
-
-def stated_patient(path: Path) -> str:
-    """The `patient` that decoding it would give, from its header alone."""
-    with contextlib.suppress(Unreadable), naming_the_cause(path), path.open("rb") as file:
-        if _is_dicom(file.read(_HEADER_BYTES)) or path.name.lower().endswith(_DICOM_SUFFIXES):
-            from tfp_uq.inputs.image.dicom import patient_in
-
-            file.seek(0)
-            return patient_in(file)
-    return ""

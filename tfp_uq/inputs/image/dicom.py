@@ -222,7 +222,3 @@ def _window(scan: Any, *, signed: bool) -> Callable[[np.ndarray], np.ndarray] | 
     if shape == "LINEAR_EXACT" or width <= 1:
         return lambda values: (values - centre) / width + 0.5
     return lambda values: (values - (centre - 0.5)) / (width - 1) + 0.5
-
-
-def patient_in(file: Any) -> str:
-    return _patient(pydicom.dcmread(opened(file), stop_before_pixels=True, force=True))

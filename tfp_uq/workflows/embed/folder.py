@@ -67,10 +67,10 @@ def check_folder(place: Path, earlier: Notes, made: Made) -> None:
 
 
 def origin_of(file: Path) -> Notes:
-    return {"content": content_of(file), "place": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:16]}
+    return {"content": _content_of(file), "place": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:16]}
 
 
-def content_of(file: Path) -> str:
+def _content_of(file: Path) -> str:
     with contextlib.suppress(OSError), file.open("rb") as opened:
         size, start = file.stat().st_size, opened.read(_END)
         opened.seek(max(size - _END, len(start)))
@@ -91,7 +91,7 @@ def is_done(target: Path, notes: Notes, overwrite: bool) -> bool:
         check_folder(target, earlier, Made.of(notes))
         if all(earlier[name] != notes[name] for name in ("content", "place")):
             raise InputError(f"{target} was made from another file of that name. {_WAY_OUT}")
-    is_same = all(earlier.get(name) == notes.get(name) for name in ("content", "patient"))
+    is_same = all(earlier.get(name) == notes.get(name) for name in ("content", "patient", "picture"))
     return is_same and Made.of(notes).matches(Made.of(earlier))
 
 

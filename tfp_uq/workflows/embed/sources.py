@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_uq.data.audit import inspect
 from tfp_uq.data.folders.catalogue import find_images
 from tfp_uq.data.folders.masks import set_masks_aside
 from tfp_uq.data.given import Listed
+from tfp_uq.data.loading import mark_near_copies
 from tfp_uq.data.source import Source
 from tfp_uq.errors import InputError, Unreadable, listing
 from tfp_uq.inputs.bag.members import embedded_slide
 from tfp_uq.inputs.bag.trunk import Trunk
-from tfp_uq.inputs.image.decoding import stated_patient
 from tfp_uq.inputs.image.preprocessing import Preprocessing
+from tfp_uq.inputs.input import Inspection
 from tfp_uq.inputs.slide.cutting import Cutting, is_slide
 from tfp_uq.inputs.slide.slide import SCANNERS, TIFFS
 from tfp_uq.inputs.vector.files import Features
@@ -27,7 +29,7 @@ from tfp_uq.io.progress import log
 from tfp_uq.io.startup import before_keras
 from tfp_uq.tasks import task_for
 from tfp_uq.training.recipes import Recipe
-from tfp_uq.workflows.embed.folder import Made, Notes, content_of
+from tfp_uq.workflows.embed.folder import Made, Notes
 
 _SAMPLE = 200  # files
 _PROBED = 16  # features
@@ -46,12 +48,14 @@ class Images:
 
     def __init__(self, files: list[Path], reading: dict[str, Any], earlier: Notes) -> None:
         any_size, reading = reading.pop("any_size", False), earlier.get("reading", {}) | reading
-        sample = _listed(_spread(files), rule := Preprocessing(**reading))
-        if not (found := sample.each(rule.inspect, sample.table.index.tolist())):
-            raise InputError(f"No image could be read: {listing(sample.faults, 3)}.")
+        source, rule = Source(list(map(str, files))), Preprocessing(**reading)
+        looks = inspect(source, rule)
+        source.found = {row: look for row, look in enumerate(looks) if isinstance(look, Inspection)}
+        if not (found := list(source.found.values())):
+            raise InputError(f"No image could be read: {listing(looks, 3)}")
         rule = rule.settled(found) if "intensity" in reading else rule.settled(found).fitted(found)
         rule = rule.knowing(collections.Counter("{1}x{0}".format(*each.size) for each in found))
-        self.files, self.rule, self._patients = files, rule.changed(any_size), _pseudonyms(files)
+        self.files, self.rule, self._links = files, rule.changed(any_size), _links(source, rule)
 
     def start(self, trunk: Trunk) -> Made:
         """With the trunk that `train` has. Its name has the options that read other images alike."""
@@ -68,10 +72,11 @@ class Images:
         return Made(f"{trunk} ({options})", self._embed(noise)[0, :_PROBED].tolist())
 
     def notes(self, file: Path) -> Notes:
-        return {"reading": dataclasses.asdict(self.rule), "patient": self._patients.get(file, "")}
+        return {"reading": dataclasses.asdict(self.rule), **self._links.get(str(file), {})}
 
     def embedded(self, files: list[Path]) -> Iterator[Features | Unreadable]:
-        listed = _listed(files, self.rule)
+        names = list(map(str, files))
+        listed = Listed(Source(names), pd.DataFrame({"file": names}), task_for(), self.rule)
         for start in range(0, len(files), _AT_ONCE):
             images = listed.each(self.rule.prepare, rows := list(range(len(files))[start : start + _AT_ONCE]))
             vectors = iter(self._embed(np.stack(images)) if images else ())
@@ -125,7 +130,7 @@ def find_sources(paths: Sequence[Path], reading: dict[str, Any], earlier: Notes)
         found |= {file.absolute(): file for file in own}
     files = [found[path] for path in sorted(found)]
     scanned = [file for file in files if file.suffix.lower() in SCANNERS + TIFFS]
-    if has_slides := any(map(is_slide, _spread(scanned))):
+    if has_slides := any(map(is_slide, scanned[:: len(scanned) // _SAMPLE + 1])):
         skipped += [f"{file} is a picture beside slides" for file in sorted(set(files) - set(scanned))]
     if skipped:
         log.info(f"Skipped: {listing(skipped)}.")
@@ -134,18 +139,12 @@ def find_sources(paths: Sequence[Path], reading: dict[str, Any], earlier: Notes)
     return Images(files, reading, earlier)
 
 
-def _spread(files: list[Path]) -> list[Path]:
-    return files[:: len(files) // _SAMPLE + 1]
-
-
-def _listed(files: list[Path], rule: Preprocessing) -> Listed:
-    names = list(map(str, files))
-    return Listed(Source(names), pd.DataFrame({"file": names}), task_for(), rule)
-
-
-def _pseudonyms(files: list[Path]) -> dict[Path, str]:
-    """DICOM's patients must stay together in a split. Each is named after a file of theirs, which tells no ID."""
-    first: dict[str, Path] = {}
-    leaders = {file: first.setdefault(patient, file) for file in files if (patient := stated_patient(file))}
-    names = {file: content_of(file) for file in first.values()}
-    return {file: names[leader] for file, leader in leaders.items()}
+def _links(source: Source, rule: Preprocessing) -> dict[str, Notes]:
+    """What keeps copies and DICOM's patients together in a split. Both are named after pixels, which tells no ID."""
+    table = pd.DataFrame([look[:4] for look in source.found.values()], list(source.found), Inspection._fields[:4])
+    mark_near_copies(table, source, rule)
+    table["picture"] = (
+        table.copy_group.where(table.copy_group != "", table.digest) if "copy_group" in table else table.digest
+    )
+    table["patient"] = table.digest.groupby(table.patient).transform("min").where(table.patient != "", "")
+    return {source.files[row]: links for row, links in table[["picture", "patient"]].to_dict("index").items()}
