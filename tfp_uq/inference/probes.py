@@ -27,7 +27,7 @@ def shifted_predictions(predictor: Predictor, cases: Cases) -> dict[str, Predict
     """Predictions for a sample of `cases` under each change, and for inputs with no content."""
     size = math.prod(filter(None, cases.input_shape))
     sample = cases[sample_rows(len(cases), int(np.clip(_SHIFTED_VALUES // size, 32, 200)))]
-    changed, empty = collections.defaultdict(list), collections.defaultdict(list)
+    changed, empty = (collections.defaultdict[str, list[Predictions]](list) for _ in range(2))
     for chunk in read_ahead(sample) if None in cases.input_shape else [sample.images()]:
         for gathered, batches in zip((changed, empty), cases.preprocessing.changes(chunk), strict=True):
             for name, batch in batches.items():

@@ -163,7 +163,7 @@ class Sampler:
         room = _PIXELS_IN_CACHE * (64 if has_gpu() else 1 if draws_maps else 4)
         return max(room // (math.prod(shape[:-1]) if len(shape) == 3 else 100), 4 if draws_maps else 8)
 
-    def _compile_forward(self, shape: tuple[int, ...], with_features: bool) -> Callable[..., Any]:
+    def _compile_forward(self, shape: tuple[int | None, ...], with_features: bool) -> Callable[..., Any]:
         def forward(images: Tensor, *kept: Tensor) -> tuple[Tensor, Tensor]:
             return self.forward(images, kept or None, with_features, fused(self.graph.trunk))
 

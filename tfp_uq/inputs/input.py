@@ -82,7 +82,7 @@ class Input(abc.ABC):
     def is_array(cls, cases: np.ndarray) -> bool: ...
 
     @abc.abstractmethod
-    def decode(self, source: str | np.ndarray, name: str) -> Any:
+    def decode(self, source: Any, name: str) -> Any:
         """One case, from a file or a row of an array. Raises `Unreadable`."""
 
     @abc.abstractmethod

@@ -27,7 +27,7 @@ class PatchTokens(keras.layers.Layer):
         self.width, self.patch, self.grid = width, patch, grid
         self.input_spec = keras.InputSpec(ndim=4, axes={-1: 3})
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
         self.kernel = self.add_weight((self.patch, self.patch, 3, self.width), "zeros", name="kernel")
         self.class_token = self.add_weight((self.width,), "zeros", name="class_token")
         self.positions = self.add_weight((self.grid, self.grid, self.width), "zeros", name="positions")
@@ -68,7 +68,7 @@ class TransformerBlock(keras.layers.Layer):
             for units in (3 * width, width, hidden, width)
         )
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
         self.scale1, self.scale2 = (self.add_weight((self.width,), "ones", name=f"scale{at}") for at in "12")
         for layer in (self.norm1, self.norm2, self.project, self.merge, self.widen):
             layer.build((None, self.width))
