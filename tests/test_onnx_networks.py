@@ -12,7 +12,7 @@ import pytest
 from scipy.special import softmax
 
 import tfp_uq as uq
-from tests.helpers import ROOT, lesions, python, read_csv
+from tests.helpers import ROOT, lesions, python, read_csv, write_patients
 from tfp_uq.errors import InputError, InputWarning
 from tfp_uq.io.onnx_runtime import open_session
 from tfp_uq.models.transfer import pretrained_trunk
@@ -80,6 +80,24 @@ def test_maps_and_tokens_are_pooled(tmp_path):
         p = GlobalMaxPool(maps) first = Reshape(p, rows) tokens = Concat<axis=1>(first, patches)"""
     expected = np.hstack([maps.max(axis=(1, 2)), maps.mean(axis=(1, 2))])
     assert features(write(tmp_path / "a.onnx", tokens, gives="float[N,257,4] tokens")) == pytest.approx(expected, 1e-4)
+
+
+def test_grad_cam_works_on_a_networks_map(tmp_path):
+    path, (images, _, corners) = write(tmp_path / "a.onnx", gives="float[N,4,16,16] maps"), lesions(2)
+    model = uq.models.pretrained((16, 16, 3), 2, num_examples=9, backbone=str(path), normalization=(0, 255))
+    kernel = model.get_layer("head").get_layer("logits").kernel.centre
+    kernel.assign(np.outer([1, 0, 0, 0], [-1, 1]))
+    found = uq.explain(model, images[1:], classes=1, draws=2).mean[0]
+    top, left = corners[1]
+    assert found[top : top + 4, left : left + 4].mean() > 10 * np.median(found) + 0.3
+
+
+def test_embed_writes_the_networks_own_output(tmp_path, cli):
+    folder, trunk = write_patients(tmp_path / "images", 1, 2), write(tmp_path / "a.onnx")
+    status, printed = cli("embed", folder, "--model", trunk, "--pixels", "0-1", "--out", tmp_path / "vectors")
+    assert status == 0, printed
+    expected = maps_of(uq.data.load(folder).images()).max(axis=(1, 2))
+    assert uq.data.load(tmp_path / "vectors").images() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_scale_is_never_assumed(tmp_path):
@@ -211,7 +229,7 @@ def test_tune_and_compare_take_a_trunk(patients_folder, tmp_path, cli):
 
 
 @pytest.mark.slow
-def test_the_manuals_lines_export_a_timm_model_that_answers_as_in_pytorch(patients_folder, tmp_path):
+def test_the_manuals_lines_export_a_timm_model_that_answers_as_in_pytorch(tmp_path):
     """TFP_UQ_TIMM_PYTHON names an interpreter that has timm and onnxscript, if this one has not."""
     other = os.environ.get("TFP_UQ_TIMM_PYTHON") or (pytest.importorskip("timm") and sys.executable)
     page = (ROOT / "docs" / "bring.md").read_text("utf-8")
@@ -220,7 +238,8 @@ def test_the_manuals_lines_export_a_timm_model_that_answers_as_in_pytorch(patien
     np.save(tmp_path / "images.npy", images)
     answer = """import numpy
 pixels = torch.tensor(numpy.load("images.npy")).permute(0, 3, 1, 2) / 255
-numpy.save("own.npy", network(Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(pixels)).detach().numpy())"""
+pixels = (pixels - torch.tensor([[[0.485]], [[0.456]], [[0.406]]])) / torch.tensor([[[0.229]], [[0.224]], [[0.225]]])
+numpy.save("own.npy", network.forward(pixels).detach().numpy())  # which runs no hook"""
 
     def exported(code):
         subprocess.run([other, "-c", f"{code}\n{answer}"], cwd=tmp_path, check=True)
@@ -229,6 +248,6 @@ numpy.save("own.npy", network(Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.
     path, own = exported(lines)
     assert features(path, None, images) == pytest.approx(own, abs=1e-4)
     path, own = exported(lines.replace("num_classes=0", "num_classes=2"))
-    study = uq.Study.from_model(path, patients_folder, tmp_path / "study", unseen=True)
+    study = uq.Study.from_model(path, write_patients(tmp_path / "new", 12, 2), tmp_path / "study", unseen=True)
     assert np.asarray(study.model(images)) == pytest.approx(own, abs=1e-4)
     assert uq.export(study, tmp_path / "out", format="onnx").largest_difference < 1e-4

@@ -73,7 +73,7 @@ class OnnxFile:
                 layout = layout._replace(batch=layout.batch or 1)
             shape = (layout.size[0] or size[0], layout.size[1] or size[1], layout.channels)
             noise = np.random.default_rng(0).uniform(0, 1, (3, *shape)).astype(np.float32)
-            probes = noise * np.float32([255, 16, 1]).reshape(3, 1, 1, 1)
+            probes = noise * np.array([255, 16, 1], np.float32).reshape(3, 1, 1, 1)
             layer = self._part(output, layout)
             try:
                 alone = np.stack([layer.run(np.stack([image] * (layout.batch or 1)))[0] for image in probes])
@@ -112,7 +112,8 @@ class OnnxFile:
     def _part(self, output: str, layout: Layout) -> OnnxNetwork:
         taken, nodes = self._input.type.tensor_type.elem_type, _leading_to(output, self.nodes)
         used = {output, *(name for node in nodes for name in _read_by(node))}
-        weights, settings = [], []
+        weights: list[TensorProto] = []
+        settings: list[TensorProto] = []
         for tensor in (tensor for name, tensor in self.constants.items() if name in used):
             is_weight = tensor.data_type in _OF_WEIGHTS and np.prod(tensor.dims) > _LARGEST_SETTING
             (weights if is_weight else settings).append(tensor)

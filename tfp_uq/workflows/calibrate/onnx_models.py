@@ -49,11 +49,11 @@ def _last_dense(file: OnnxFile) -> tuple[str, list[keras.Layer]]:
     def settings(node: Any) -> dict[str, Any]:
         return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
-    node, activation, bias = behind(file.outputs[0]), None, np.float32(0)
+    node, activation, bias = behind(file.outputs[0]), None, np.zeros(1)
     if node.op_type in _ACTIVATIONS and settings(node).get("axis", 1) in (1, -1):
         node, activation = behind(node.input[0]), _ACTIVATIONS[node.op_type]
     if node.op_type == "Add" and (fixed := [at for at in (0, 1) if constant(node.input[at]) is not None]):
-        node, bias = behind(node.input[1 - fixed[0]]), constant(node.input[fixed[0]])
+        node, bias = behind(node.input[1 - fixed[0]]), np.asarray(constant(node.input[fixed[0]]))
     own, given = settings(node), [constant(name) for name in node.input[1:] if name]
     if node.op_type not in ("Gemm", "MatMul") or own.get("transA") or any(each is None for each in given):
         return file.outputs[0], []

@@ -48,5 +48,5 @@ def check_scale(predictor: Predictor, validation: Cases, stated: str, is_grey: b
 
 def _disguised(images: np.ndarray, wanted: Scale, stated: Scale) -> np.ndarray:
     """Pixels that the stated scale turns into what the wanted one would give."""
-    values = (images[..., :: -1 if wanted.is_bgr else 1] - np.float32(wanted.mean)) / np.float32(wanted.stddev)
-    return (values * np.float32(stated.stddev) + np.float32(stated.mean))[..., :: -1 if stated.is_bgr else 1]
+    values = (images[..., :: -1 if wanted.is_bgr else 1] - np.array(wanted.mean)) / wanted.stddev
+    return (values * stated.stddev + stated.mean)[..., :: -1 if stated.is_bgr else 1].astype(np.float32)
