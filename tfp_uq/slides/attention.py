@@ -80,7 +80,7 @@ def tile_figure(
             style = {"alpha": 0.7 if backdrop else 1, "linewidths": 0, "antialiaseds": False, "rasterized": True}
             drawn = PolyCollection(outlines, array=layer[0], cmap=layer[1], norm=layer[2], **style)
             figure.colorbar(ax.add_collection(drawn), ax=ax, location="bottom", shrink=0.7, aspect=30, pad=0.02)
-        ax.set(title=title, xlim=(left, right), ylim=(bottom, top), aspect="equal", xticks=[], yticks=[])
+        ax.set(title=title, xlim=(left, right), ylim=(bottom, top), aspect="equal", anchor="S", xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
     figure.suptitle(caption, size=10, wrap=True)
     reading = "Bright tiles weigh most. " * ("attention" in tiles) + "Red tiles speak for the class, and blue against."
