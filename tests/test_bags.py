@@ -262,7 +262,7 @@ def write_bags(folder, count, members, length=LENGTH):
 
 
 def test_training_holds_a_batch_of_bags_and_not_all(tmp_path):
-    from tfp_uq.inputs.bag.training import prepare
+    from tfp_uq.training.bags import prepare
     from tfp_uq.training.recipes import Recipe
 
     split = uq.data.load(write_bags(tmp_path, 40, 2000, 64)).split()

@@ -52,7 +52,7 @@ class Architecture:
 HEAD = Schedule(1e-3, 128, 30)
 COMMON_OPTIONS = ("beta", "deterministic", "dropout", "initial_width", "normalization", "prior", "rho_scale")
 _OF_THE_CNN = ("filters", "dense_units", "adaptive_activation", "shared_alpha")
-_BAG, _STREAMED, _ON_BAGS = "tfp_uq.models.bag:bag_head", "tfp_uq.inputs.bag.training:prepare", Schedule(1e-3, 16, 8)
+_BAG, _STREAMED, _ON_BAGS = "tfp_uq.models.bag:bag_head", "tfp_uq.training.bags:prepare", Schedule(1e-3, 16, 8)
 
 ARCHITECTURES = {
     "bayesian-cnn": Architecture("tfp_uq.models:bayesian_cnn", Schedule(1e-3, 128, 12), options=_OF_THE_CNN),
