@@ -32,8 +32,9 @@ def checked_trunk(plan: Plan) -> Any:
         if plan.why is None:
             raise
         raise InputError(
-            f"{error} It is the default model for these images, and no other is trained in its place. Give a local "
-            "copy with --weights PATH, or train a weaker network from scratch with --model compact-cnn."
+            f"{error} It is the default model for these cases, and no other is trained in its place. Give a local "
+            "copy with --weights PATH, or train a weaker network from scratch with --model compact-cnn (for volumes, "
+            "compact-cnn-3d)."
         ) from None
     if not recipe.is_backbone or trunk is not None:
         input_shape = cases.input_shape if trunk is None else trunk.output_shape[1:]
