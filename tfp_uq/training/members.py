@@ -33,6 +33,7 @@ from tfp_uq.training.loop import Examples, Progress, fit
 from tfp_uq.training.recipes import Recipe
 
 _MOST_FOR_A_START = 5000  # cases
+_USUAL_FEATURES, _MOST_GAIN = 2304, 6.0
 _MOST_FOR_A_HEAD = 2**15  # numbers of one case, since all cases are held in memory
 _WORTH_SAYING_AGAIN = 120  # seconds
 
@@ -69,10 +70,13 @@ def _no_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
 def started_head(head: keras.Model, features: np.ndarray, labels: np.ndarray, task: Task) -> keras.Model:
     """With all the features at hand, their exact statistics replace batch norm's running ones.
 
+    They are scaled so that the prior and the rate move a logit equally far, however many features there are.
     Adam moves a bias by about the learning rate a step, too slowly to reach a rare class's. So it starts there.
     """
     layer, last = head.get_layer("standardize"), head.get_layer("logits")
     mean, variance = features.mean(axis=0, dtype=float), features.var(axis=0)
+    gain = min(math.sqrt(_USUAL_FEATURES / features.shape[1]), _MOST_GAIN)
+    variance = variance / gain**2
     layer.set_weights([mean, variance])
     layer.trainable = False
     if variance.any():  # embeddings of unit length have variances below Keras's fixed floor
