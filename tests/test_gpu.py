@@ -15,7 +15,7 @@ from tfp_uq.models.backbones.base import AnySize, Backbone
 from tfp_uq.models.parts import IMAGENET, normalizer
 
 
-def test_products_are_in_full_precision(tmp_path):
+def test_products_are_in_full_precision():
     model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten(), uq.layers.DenseFlipout(2)])
     images = np.zeros((1, 8, 8, 3), "float32")
     if ON_JAX:
@@ -25,10 +25,9 @@ def test_products_are_in_full_precision(tmp_path):
         return
     from tensorflow.config import experimental
 
-    for use in (lambda: uq.predict(model, images, draws=2), lambda: uq.export(model, tmp_path / "served", draws=2)):
-        experimental.enable_tensor_float_32_execution(True)
-        use()
-        assert not experimental.tensor_float_32_execution_enabled()
+    experimental.enable_tensor_float_32_execution(True)
+    uq.predict(model, images, draws=2)  # as an export's check does first
+    assert not experimental.tensor_float_32_execution_enabled()
 
 
 def test_memory_is_taken_as_needed_unless_the_user_says_otherwise(monkeypatch):

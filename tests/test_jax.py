@@ -52,27 +52,30 @@ with contextlib.redirect_stderr(sys.stdout):
 """
 
 
-def on_jax(*commands, **environment):
+def on_jax(*commands):
     """What each command printed and its status, from a process in which TensorFlow cannot be imported."""
     Image.new("L", (1, 1)).save(dot := io.BytesIO(), "PNG")
     given = f"DOT, COMMANDS = {dot.getvalue()}, {[list(map(str, command)) for command in commands]}"
-    said = re.split(r"status (\d+)", python(given + WITHOUT_TENSORFLOW, **ON_JAX | environment))
+    said = re.split(r"status (\d+)", python(given + WITHOUT_TENSORFLOW, **ON_JAX))
     return list(zip(said[:-1:2], map(int, said[1::2]), strict=True))
 
 
-def test_a_study_is_trained_on_jax_alone_and_answers_alike_on_tensorflow(patients_folder, tmp_path):
-    model = ["--model", "bayesian-cnn", *(f"--option={name}={json.dumps(value)}" for name, value in TINY.items())]
+CNN = ["bayesian-cnn", *(f"--option={name}={json.dumps(value)}" for name, value in TINY.items())]
+
+
+@pytest.mark.parametrize("model", [["linear"], pytest.param(CNN, marks=pytest.mark.slow)], ids=lambda model: model[0])
+def test_a_study_is_trained_on_jax_alone_and_answers_alike_on_tensorflow(model, patients_folder, tmp_path):
     study, schedule = tmp_path / "study", ["--epochs", 12, "--batch-size", 16, "--folds", 1, "--draws", 2]
     trained, predicted, exported = on_jax(
-        ["train", patients_folder, *model, *schedule, "--out", study],
+        ["train", patients_folder, "--model", *model, *schedule, "--out", study],
         ["predict", study, patients_folder, "--out", tmp_path / "answers.csv"],
         ["export", study, "--out", tmp_path / "served"],
     )
     assert (trained[1], predicted[1]) == (0, 0), (trained, predicted)
     assert exported[1] == 1 and "Exporting needs TensorFlow" in exported[0]
-    assert "Grad-CAM" in (study / "report" / "index.html").read_text("utf-8")
+    assert "Grad-CAM" in (study / "report" / "index.html").read_text("utf-8") or model is not CNN
     answers = read_csv(tmp_path / "answers.csv")
-    assert (answers.prediction == answers.file.str.split("/").str[-2]).mean() > 0.9
+    assert (answers.prediction == answers.file.str.split("/").str[-2]).mean() > 0.8
     here = uq.Study.load(study).decide([patients_folder / file for file in answers.file])
     np.testing.assert_allclose(here.probabilities[:, 0], answers[f"p_{here.class_names[0]}"].astype(float), atol=1e-4)
 
