@@ -331,7 +331,7 @@ def test_a_frozen_trunk_runs_once_for_each_image_and_is_stored_once(preset, tmp_
     local = site(3, 20, inverted=True)
     adapt(old, local, tmp_path / "new")
     # The image that identifies the trunk, and then one batch, filled up to its fixed length.
-    assert [count for count in through_trunk if count] == [1, 128] and len(local) == 80
+    assert [count for count in through_trunk if count] == [1, 204] and len(local) == 80
     new = uq.Study.load(tmp_path / "new")
     for ours, theirs in zip(*(study.model.get_layer("trunk").get_weights() for study in (new, old)), strict=True):
         np.testing.assert_array_equal(ours, theirs)

@@ -157,7 +157,7 @@ def made(request, studies):
 def test_every_registered_kind_has_an_example_that_keeps_some_cases(studies):
     opened = [made.study for made in studies.values()]
     policies = [policy for study in opened for policy in (study.policy, study.record.context) if policy]
-    assert {study.preprocessing.kind for study in opened} == set(INPUTS)
+    assert {rule.kind for study in opened for rule in (study.preprocessing, study.preprocessing.alone)} == set(INPUTS)
     assert {policy.task.kind for policy in policies} == set(TASKS)
     assert {type(step) for policy in policies for step in policy.steps} == set(STEPS)
     assert all("false" in set(made.table.refer) for made in studies.values())

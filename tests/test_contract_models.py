@@ -31,7 +31,10 @@ def pretrained(backbone, **options):
     return uq.models.pretrained(SHAPE, 3, num_examples=1, backbone=backbone, **options)
 
 
-@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "3d" not in name])  # that is exported as a study
+# Those of volumes and bags are exported as studies.
+@pytest.mark.parametrize(
+    "name", [name for name, each in ARCHITECTURES.items() if "3d" not in name and not each.preparation]
+)
 def test_each_architecture(name, tmp_path):
     architecture = ARCHITECTURES[name]
     build, defaults = architecture.resolved()

@@ -11,6 +11,7 @@ from tfp_uq.models.registry import APPLICATION_NAMES, ARCHITECTURES
 from tfp_uq.training.recipes import Recipe
 
 MISTAKES = {
+    "embed {absent} --out {out}": "no such",
     "demo --out {file}": "is a file",
     "audit {data} --labels {absent}": "absent",
     "train {data} --out {out} --subgroup sex": "sex",
@@ -97,7 +98,12 @@ def test_the_options_that_are_known_without_keras_are_the_functions_own(model):
 
     recipe = Recipe(model)
     passed_on = {"prior", "initial_width", "rho_scale"} if recipe.is_saved_model else {"normalization"}
-    assert set(recipe.option_names) == {*defaults(recipe), *passed_on}
+    if recipe.is_backbone:
+        passed_on.add("views")
+    if "pooling" in defaults(recipe):  # the name chooses it, and the rest go on to the head
+        assert set(recipe.option_names) <= {*defaults(recipe), *defaults(Recipe("linear")), *passed_on}
+    else:
+        assert set(recipe.option_names) == {*defaults(recipe), *passed_on}
 
 
 def test_the_applications_that_are_known_without_keras_are_its_own():

@@ -124,7 +124,6 @@ def test_bags_of_features_are_not_read_as_grey_images(shape):
     rng, labels = np.random.default_rng(0), np.arange(6) % 2
     bags = rng.normal(size=shape[1]) + rng.normal(size=(6, *shape))
     for features in (bags, bags.clip(0)):
-        with pytest.raises(uq.InputError, match="bags of features"):
-            uq.data.load(features, labels)
+        assert uq.data.load(features, labels).preprocessing.kind == "bag"
     for images in (bags.cumsum(axis=2), bags[..., None]):
-        assert len(uq.data.load(images, labels)) == 6
+        assert uq.data.load(images, labels).preprocessing.kind == "image"

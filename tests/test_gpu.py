@@ -48,7 +48,7 @@ def test_the_default_model_trains_under_the_xla_that_fit_turns_on(monkeypatch):
     backbone = Backbone(network, normalizer(IMAGENET), 1, AnySize(stages, 14))
     monkeypatch.setattr(transfer, "load_backbone", lambda *_: backbone)
     trunk = transfer.pretrained_trunk((20, 20, 3), "dinov2-small", views=True)
-    model = transfer.joined(trunk, transfer.feature_head((16,), 2, num_examples=4))
+    model = transfer.joined(trunk, transfer.feature_head(trunk.output_shape[1:], 2, num_examples=4))
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True), jit_compile=True)
     pixels, before = np.random.default_rng(0).uniform(0, 255, (4, 20, 20, 3)), tokens.kernel.numpy()
     assert np.isfinite(model.fit(pixels, np.arange(4) % 2, verbose=0).history["loss"]).all() and model.jit_compile

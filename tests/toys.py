@@ -23,6 +23,7 @@ class Trace(Input):
     """A row of numbers in a text file."""
 
     kind = "trace"
+    suffixes = (".trace",)
     length: int = 0
 
     @classmethod
