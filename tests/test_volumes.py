@@ -208,7 +208,7 @@ def test_grad_cam_finds_a_lump_in_three_dimensions():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [(), ("--model", "resnet18")])
+@pytest.mark.parametrize("model", [(), ("--model", "dinov2-small")])
 def test_a_study_of_series_gives_one_answer_for_a_volume_in_any_form(model, tmp_path, cli):
     rng = np.random.default_rng(0)
     for at in range(60):

@@ -193,7 +193,9 @@ class Volume(Input):
 
     def default_model(self, examples: int) -> tuple[str, str]:
         """docs/volumes.md has the measurement."""
-        return "compact-cnn-3d", "it beat a pretrained trunk on slices when we measured"
+        if max(self.size[:2]) <= 32:
+            return "compact-cnn-3d", "slices this small would have to be more than doubled for a pretrained trunk"
+        return "dinov2-small", "its frozen features of slices did a little better than a 3-D network when we measured"
 
     def __str__(self) -> str:
         grid = f"centred on a grid of {sides(self.size)} voxels"
