@@ -318,6 +318,7 @@ def test_only_the_last_layer_of_any_model_is_replaced(kind, tmp_path):
     assert len(bodies) == {"ensemble": 3, "cross-fitted": 2}.get(kind, 1)
 
 
+@pytest.mark.slow
 def test_a_frozen_trunk_runs_once_for_each_image_and_is_stored_once(preset, tmp_path, monkeypatch):
     old = uq.train(site(0, 20), tmp_path / "old", model=preset, epochs=1, folds=2, draws=4)
     monkeypatch.setattr("tfp_uq.workflows.making.shifted_predictions", lambda *_: {})

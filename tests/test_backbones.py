@@ -56,7 +56,7 @@ def test_an_application_loads_local_weights_with_its_own_preprocessing(tmp_path)
 
 @pytest.mark.parametrize(
     "family",
-    [pytest.param(name, marks=() if name in ("DINOV2", "MobileNet") else pytest.mark.slow) for name in FAMILIES],
+    [pytest.param(name, marks=() if name == "DINOV2" else pytest.mark.slow) for name in FAMILIES],
 )
 def test_each_family_gives_its_features_and_keeps_what_fine_tuning_taught_it(family, tmp_path):
     keras.utils.set_random_seed(0)
@@ -134,9 +134,8 @@ def test_the_suggested_names_include_every_model_of_our_own():
             backbones.load_backbone(f"{name}x", (64, 64), None, None)
 
 
-@pytest.mark.parametrize(
-    "origin", ["downloaded file", *(pytest.param(name, marks=pytest.mark.slow) for name in ("saved again", "scratch"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["downloaded file", "saved again", "scratch"])
 def test_efficientnet_from_a_file_is_the_network_that_keras_would_download(origin, tmp_path, monkeypatch):
     def build(weights):
         return keras.applications.EfficientNetB0(include_top=False, weights=weights, input_shape=(64, 64, 3))

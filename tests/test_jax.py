@@ -15,19 +15,14 @@ from tfp_uq.layers import philox
 from tfp_uq.layers.randomness import FixedSeed, fixed_noise
 
 ON_JAX = {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-# JAX compiles for each shape, so CI takes one case of each thing that a backend could do otherwise.
-QUICK = "(every_layer and (conv-flipout or dropout)) or counts_each or training_argument or saves_and_draws"
-QUICK += " or full_precision"
 
 
-@pytest.mark.parametrize(
-    "chosen", [QUICK, pytest.param(f"not ({QUICK})", marks=pytest.mark.slow)], ids=["quick", "rest"]
-)
-def test_the_layer_tests_pass_on_jax(chosen):
+@pytest.mark.slow
+def test_the_layer_tests_pass_on_jax():
     files = ["tests/test_layers.py", "tests/test_laplace.py", "tests/test_gpu.py::test_products_are_in_full_precision"]
     files += ["tests/test_fine_tuning.py", "tests/test_training.py::test_a_resumed_run_equals_an_unbroken_one"]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-n0", *files, "-m", "", "-k", f"not flips and ({chosen})"],
+        [sys.executable, "-m", "pytest", "-n0", *files, "-m", "", "-k", "not flips"],
         env=os.environ | ON_JAX,
         cwd=ROOT,
         capture_output=True,
