@@ -11,7 +11,7 @@ from keras import layers, ops
 import tfp_uq as uq
 from tests.exporting import without_decoder  # noqa: F401 - a fixture
 from tfp_uq.data.units import forms_of
-from tfp_uq.exports import answering, savedmodel
+from tfp_uq.exports import answering, checking, savedmodel
 from tfp_uq.exports.checking import unsaturated_cases
 from tfp_uq.exports.destination import FORMATS
 from tfp_uq.exports.groups import group_indices
@@ -111,3 +111,8 @@ def test_a_graph_finds_a_group_as_predict_does(find, names):
     known = list(forms_of(GROUPS))
     expected = [known.index(form) if form in known else len(known) for form in forms_of(names)]
     assert list(zip(names, find(tf.constant(names)).numpy(), strict=True)) == list(zip(names, expected, strict=True))
+
+
+def test_draws_that_split_evenly_are_a_tie_that_rounding_may_decide():
+    tied = uq.Predictions(np.array([[[40.0, 0, 0], [40, 0, 0]], [[0, 40, 0], [30, 0, 0]]]))
+    assert checking.is_tied(tied.task, tied.probabilities).tolist() == [True, False]

@@ -19,6 +19,7 @@ from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images, prepared
 from tfp_uq.policy.settling import is_settled
 from tfp_uq.predictions import Predictions
+from tfp_uq.tasks import Task
 
 Answer = Mapping[str, np.ndarray]
 
@@ -70,9 +71,17 @@ class Check:
         same &= answer["refer"] == (True if local.refer is None else local.refer)
         if local.prediction_set is not None:
             same &= (answer["prediction_set"] == local.prediction_set).all(axis=1)
-        if not same[is_settled(policy, raw, _IN_LOGITS + 2 * self._rounding, _IN_LOGITS)].all():
+        settled = is_settled(policy, raw, _IN_LOGITS + 2 * self._rounding, _IN_LOGITS)
+        if not same[settled & ~is_tied(local.task, local.probabilities)].all():
             raise _discarded(what, "it makes other decisions")
         self.largest = max(self.largest, difference)
+
+
+def is_tied(task: Task, probabilities: np.ndarray) -> np.ndarray:
+    """Saturated draws that split evenly tie whatever their logits are, and rounding then picks the answer."""
+    nudges = _IN_PROBABILITY * np.eye(probabilities.shape[1])
+    answers = np.array([task.decide(probabilities + each, None, np) for each in (*nudges, *-nudges)])
+    return (answers != answers[0]).any(axis=0).reshape(len(probabilities), -1).any(axis=1)
 
 
 def _discarded(what: str, how: str) -> InputError:
