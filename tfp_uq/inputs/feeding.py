@@ -27,13 +27,13 @@ def chunk_length(image_shape: Sequence[Any]) -> int:
     return int(np.clip(_PIXELS_AT_ONCE // max(math.prod(image_shape[: max(len(image_shape) - 1, 2)]), 1), 8, 1024))
 
 
-def stacked(cases: Sequence[np.ndarray], shape: Sequence[int | None]) -> np.ndarray:
+def stacked(cases: Sequence[np.ndarray], shape: Sequence[Any]) -> np.ndarray:
     """Where `shape` leaves their length open, padded with zeros to one of a few, since each is compiled anew."""
     if shape[0] is not None:
         return np.stack(cases)
     longest = max(map(len, cases), default=1)
     step = min(1 << (longest - 1).bit_length(), _MOST_PADDING)
-    batch = np.zeros((len(cases), math.ceil(longest / step) * step, *shape[1:]), np.float32)  # type: ignore[arg-type]
+    batch = np.zeros((len(cases), math.ceil(longest / step) * step, *shape[1:]), np.float32)
     for own, case in zip(batch, cases, strict=True):
         own[: len(case)] = case
     return batch

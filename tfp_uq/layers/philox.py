@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEP = np.uint32([0x9E3779B9, 0xBB67AE85])
-_SEEDING_KEY = np.uint32([0x3EC8F720, 0x02461E29])
+_KEY_STEP = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
+_SEEDING_KEY = np.array([0x3EC8F720, 0x02461E29], np.uint32)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import matplotlib
 import numpy as np
 from matplotlib.patches import Patch
@@ -17,15 +19,15 @@ _LARGEST_GRID = 4000
 
 
 def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, caption: str) -> RenderedFigure:
-    maps = {"Image": None, "Grad-CAM: mean over draws": mean}
+    maps: dict[str, Any] = {"Image": None, "Grad-CAM: mean over draws": mean}
     has_spread = not np.isnan(spread).any()
     if has_spread:
         maps[f"Spread (largest {spread.max():.2f} of the peak)"] = spread / (spread.max() or 1)
     cuts = [[image, *maps.values()]]
     if planes.has_depth(image):
         point = planes.crossing(image, mean)
-        pictures, *heats = (planes.cut(each, point) for each in (image, *list(maps.values())[1:]))
-        cuts = [[picture, None, *own] for picture, *own in zip(pictures, *heats, strict=True)]
+        pictures, *layers = (planes.cut(each, point) for each in (image, *list(maps.values())[1:]))
+        cuts = [[picture, None, *own] for picture, *own in zip(pictures, *layers, strict=True)]
     figure, axes = panels(3, len(cuts), height=2.9 if len(cuts) == 1 else 2.2)
     lines = axes.reshape(-1, 3)
     for line, (picture, *heats), plane in zip(lines, cuts, planes.PLANES, strict=False):

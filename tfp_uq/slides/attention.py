@@ -77,8 +77,13 @@ def tile_figure(
             pixels = backdrop.pixels if layer is None else backdrop.pixels.mean(axis=-1)
             ax.imshow(pixels, extent=backdrop.extent, cmap="gray", vmin=0, vmax=255)
         if layer is not None:
-            style = {"alpha": 0.7 if backdrop else 1, "linewidths": 0, "antialiaseds": False, "rasterized": True}
-            drawn = PolyCollection(outlines, array=layer[0], cmap=layer[1], norm=layer[2], **style)
+            style: dict[str, Any] = {
+                "alpha": 0.7 if backdrop else 1,
+                "linewidths": 0,
+                "antialiaseds": False,
+                "rasterized": True,
+            }
+            drawn = PolyCollection(list(outlines), array=layer[0], cmap=layer[1], norm=layer[2], **style)
             figure.colorbar(ax.add_collection(drawn), ax=ax, location="bottom", shrink=0.7, aspect=30, pad=0.02)
         ax.set(title=title, xlim=(left, right), ylim=(bottom, top), aspect="equal", anchor="S", xticks=[], yticks=[])
         ax.spines[:].set_visible(False)

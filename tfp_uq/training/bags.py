@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 
 import keras
@@ -45,7 +46,7 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
     if train.augment != "none":
         raise InputError("--augment does not apply to bags, whose members are embedded once.")
     pooling, task, rule = defaults(recipe)["pooling"], train.task, train.preprocessing
-    pool = functools.partial(np.max if pooling == "max" else np.mean, axis=0)
+    pool = operator.methodcaller("max" if pooling == "max" else "mean", axis=0)
     pooled, gain = _each(train, pool), _GAIN / math.sqrt(rule.alone.shape[1])
     if pooling == "attention":
         read, held_out = _sampler(train), _sampler(validation)

@@ -122,7 +122,9 @@ class Bag(Input):
     @property
     def options(self) -> dict[str, Any]:
         images, cutting = self.members.images, self.members.cutting
-        own = {"size": cutting.side, "mpp": cutting.mpp} if cutting else images.options if images else {}
+        own: dict[str, Any] = (
+            {"size": cutting.side, "mpp": cutting.mpp} if cutting else images.options if images else {}
+        )
         if images or self.members.cuts_pictures:
             own["read_as"] = Preprocessing.kind
         is_told = self.per is not None or self.depth is not None or self.members.cuts_pictures

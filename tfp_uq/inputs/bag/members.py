@@ -35,7 +35,7 @@ def embedded_slide(path: Path, cutting: Cutting, trunk: Trunk) -> Features:
     """With notes from which a study of such files can cut and embed slides itself. Raises `Unreadable`."""
     shape = (cutting.side, cutting.side, 3)
     features = cutting.features(path, trunk.embedder(shape))
-    notes = {"encoder": f"{trunk} on {cutting}"}
+    notes: dict[str, Any] = {"encoder": f"{trunk} on {cutting}"}
     if trunk.model.replace("-", "").isalnum() and not trunk.weights:  # a path may name a person, or be another's
         notes[_TILED] = {"cutting": vars(cutting), "model": trunk.model, "probe": trunk.probed(shape)[0].probe}
     return dataclasses.replace(features, notes=features.notes | notes)
@@ -62,7 +62,9 @@ class Members:
     @property
     def shape(self) -> tuple[int, ...] | None:
         """Of the images that the trunk takes, if it is needed."""
-        return self.images.shape if self.images else self.cutting and (self.cutting.side, self.cutting.side, 3)
+        if self.images:
+            return self.images.shape
+        return (self.cutting.side, self.cutting.side, 3) if self.cutting else None
 
     def inspect(self, file: str | np.ndarray) -> Inspection:
         """Of a file that is not one image, `size` is the number of its members."""
@@ -76,7 +78,7 @@ class Members:
             look = Look(Encoding.of(features), copies.sketch(values.mean(axis=0)).tobytes(), features.notes)
             return Inspection(digest(sums), (len(values),), features.depth, features.notes.get("patient", ""), look)
         scenes = [
-            (digest(each.thumbnail), int(each.chosen.sum())) for each in self._cutting_for(file).scenes(Path(file))
+            (digest(each.thumbnail), int(each.chosen.sum())) for each in self._cutting_for(file).scenes(Path(str(file)))
         ]
         return Inspection(joint_digest([own for own, _ in scenes]), (sum(count for _, count in scenes),), "slide")
 
@@ -84,7 +86,7 @@ class Members:
         """Of a file that is not one image."""
         if is_features(file):
             return _without_padding(read_features(file))
-        return embedded_slide(Path(file), self._cutting_for(file), self.trunk)
+        return embedded_slide(Path(str(file)), self._cutting_for(file), self.trunk)
 
     def settled(self, found: Sequence[Inspection]) -> Members:
         if self.images:

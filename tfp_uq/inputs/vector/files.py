@@ -55,7 +55,7 @@ def read_features(source: PathLike | np.ndarray, name: str = "") -> Features:
     name = name or ("The array" if isinstance(source, np.ndarray) else os.fspath(source))
     with naming_the_cause(name):
         if isinstance(source, np.ndarray):
-            values, coords, notes = source, None, {}
+            values, coords, notes = source, None, dict[str, Any]()
         elif _is_hdf5(source):
             with _hdf5(source) as (stored, places, notes):
                 values, coords = stored[()], None if places is None else places[()]
@@ -63,7 +63,7 @@ def read_features(source: PathLike | np.ndarray, name: str = "") -> Features:
             with open(source, "rb") as file:
                 shape, is_by_column, dtype = _header(file)
                 file.readinto((values := np.empty(math.prod(shape), dtype)).view(np.uint8).data)
-                values, coords, notes = values.reshape(shape, order="CF"[is_by_column]), None, _notes(file)
+                values, coords, notes = values.reshape(shape, order="F" if is_by_column else "C"), None, _notes(file)
         if values.dtype.kind not in "biuf":
             raise ValueError(f"holds {values.dtype.name}, not numbers")
         values = values.reshape(_case_shape(values.shape))

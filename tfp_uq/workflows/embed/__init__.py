@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def embed(
     """
     out, share = Path(out).expanduser(), share_of(shard)
     trunk = _trunk(str(model), None if weights is None else str(weights), pixels)
-    paths = [Path(path).expanduser() for path in ([data] if isinstance(data, str | Path) else data)]
+    paths = [Path(path).expanduser() for path in ([data] if isinstance(data, str | os.PathLike) else data)]
     earlier = earlier_notes(out)
     sources = find_sources(paths, reading, {} if overwrite else earlier)
     targets = targets_of(sources.files, paths, out, sources.suffix)

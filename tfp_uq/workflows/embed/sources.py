@@ -116,9 +116,10 @@ def find_sources(paths: Sequence[Path], reading: dict[str, Any], earlier: Notes)
     reading = {name: value for name, value in reading.items() if value is not None and value is not False}
     if strangers := reading.keys() - {"size", "intensity", "frame", "any_size", "mpp"}:
         raise InputError(f"Unknown setting {listing(strangers)}.")
-    if missing := [path for path in paths if not path.exists()] or ["An empty list"] * (not paths):
+    if missing := [str(path) for path in paths if not path.exists()] or ["An empty list"] * (not paths):
         raise InputError(f"{listing(missing)}: no such file or folder.")
-    found, skipped = {}, []
+    found: dict[Any, Any] = {}
+    skipped = []
     for path in paths:
         own = [path]
         if path.is_dir():
