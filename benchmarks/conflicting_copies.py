@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def main(given: argparse.Namespace) -> None:
     cases = load(given.data)
-    recipe = Recipe(cases.preprocessing.default_model(len(cases))[0])
+    recipe = Recipe(cases.preprocessing.default_model(len(cases))[0], options={"views": False})
     together = cross_validation_splits(cases, 5, seed=0)
     by_image = cross_validation_splits(dataclasses.replace(cases, table=cases.table.drop(columns="digest")), 5, seed=0)
     frozen = FrozenFeatures(load_trunk(recipe, cases.input_shape), together[0])

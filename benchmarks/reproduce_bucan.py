@@ -60,7 +60,7 @@ def main(given: argparse.Namespace) -> None:
 
     recipes = {name: dataclasses.replace(bucan, options=bucan.options | changed) for name, changed in ABLATIONS.items()}
     default = cases.preprocessing.default_model(len(splits[0].train))[0]
-    recipes[f"Our default, {default}"] = Recipe(default, epochs=given.epochs)
+    recipes[f"{default}, one view"] = Recipe(default, epochs=given.epochs)
     tested = {}
     for name, recipe in recipes.items():
         folder = given.out / name.lower().replace(",", "").replace(" ", "-")

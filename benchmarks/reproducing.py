@@ -60,6 +60,8 @@ def without_calibration(split: uq.data.Split, joins: str = "train") -> uq.data.S
 
 
 def frozen_features(recipe: Recipe, parts: Sequence[uq.data.Cases], saved: Path | None = None) -> FrozenFeatures | None:
+    """Of one view, which is two to three times as fast."""
+    recipe = dataclasses.replace(recipe, options=recipe.options | {"views": False})
     return FrozenFeatures(load_trunk(recipe, parts[0].input_shape), parts, saved) if recipe.is_frozen else None
 
 
