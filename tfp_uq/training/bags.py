@@ -59,7 +59,7 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
 
     def started() -> keras.Model:
         model = build(recipe, rule.alone.shape, len(task.names), len(train))
-        layer = started_head(model.get_layer("head"), pooled, train.labels, task).get_layer("standardize")
+        layer = started_head(model.get_layer("head"), pooled, train.labels, task, scaled=False).get_layer("standardize")
         layer.moving_variance.assign(layer.moving_variance / gain**2)
         layer.epsilon /= gain**2
         if pooling == "attention":

@@ -67,15 +67,17 @@ def _no_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
     return keras.Model(cases, keras.layers.Flatten()(cases), name="trunk")
 
 
-def started_head(head: keras.Model, features: np.ndarray, labels: np.ndarray, task: Task) -> keras.Model:
+def started_head(
+    head: keras.Model, features: np.ndarray, labels: np.ndarray, task: Task, scaled: bool = True
+) -> keras.Model:
     """With all the features at hand, their exact statistics replace batch norm's running ones.
 
-    They are scaled so that the prior and the rate move a logit equally far, however many features there are.
+    They are `scaled` so that the prior and the rate move a logit equally far, however many features there are.
     Adam moves a bias by about the learning rate a step, too slowly to reach a rare class's. So it starts there.
     """
     layer, last = head.get_layer("standardize"), head.get_layer("logits")
     mean, variance = features.mean(axis=0, dtype=float), features.var(axis=0)
-    gain = min(math.sqrt(_USUAL_FEATURES / features.shape[1]), _MOST_GAIN)
+    gain = min(math.sqrt(_USUAL_FEATURES / features.shape[1]), _MOST_GAIN) if scaled else 1
     variance = variance / gain**2
     layer.set_weights([mean, variance])
     layer.trainable = False
