@@ -18,12 +18,13 @@ _SHOWN = {"auc": "AUC", "accuracy": "accuracy", "nll": "NLL"}
 
 
 def contributions(predictor: Predictor, training: Cases, validation: Cases, test: Cases) -> dict[str, str]:
-    """The report's sentence, if there are covariates. All three last layers are fitted alike, so that they compare."""
+    """The report's sentence, if there are covariates."""
     rule, task = training.preprocessing, training.task
     if not rule.added:
         return {}
     parts = training[sample_rows(len(training), _MOST_CASES)], validation, test
-    features = [predictor.observe(part).features for part in parts]
+    observed = list(map(predictor.observe, parts))
+    features = [each.features for each in observed]
     blocks = {"the columns alone": np.s_[-rule.added :], f"the {rule.noun} alone": np.s_[: -rule.added]}
 
     def fitted(inputs: list[np.ndarray]) -> tuple[float, np.ndarray]:
@@ -32,21 +33,21 @@ def contributions(predictor: Predictor, training: Cases, validation: Cases, test
         logits = [each @ weights[:-1] + weights[-1] for each in inputs[1:]]
         return float(task.link.likelihood(logits[0], validation.labels)[0].mean()), logits[1]
 
-    chosen, logits = [], {}
+    logits = {}
     for name, block in blocks.items():
         mean, spread = features[0][:, block].mean(axis=0), np.sqrt(features[0][:, block].var(axis=0).sum()) or 1
         tried = [[scale * (each[:, block] - mean) / spread for each in features] for scale in _SCALES]
         losses, answers = zip(*map(fitted, tried), strict=True)
-        chosen.append(tried[best := int(np.argmin(losses))])
-        logits[name] = answers[best]
-    logits["both"] = fitted([np.hstack(pair) for pair in zip(*chosen, strict=True)])[1]
+        logits[name] = answers[int(np.argmin(losses))][None]
+    logits["both"] = observed[-1].logits
 
     def scored(own: np.ndarray) -> str:
-        scores = metrics(Predictions(own[None], columns={"label": test.table.label.to_numpy()}, task=task))
+        scores = metrics(Predictions(own, columns={"label": test.table.label.to_numpy()}, task=task))
         return ", ".join(f"{title} {scores[key]:.3f}" for key, title in _SHOWN.items() if np.isfinite(scores[key]))
 
     return {
-        "Covariates": f"On the {len(test):,} test {rule.noun}s, a last layer that is fitted afresh scores as follows. "
+        "Covariates": f"On the {len(test):,} test {rule.noun}s, the model is set beside last layers that are fitted "
+        "to one part alone. "
         + " ".join(f"With {name}: {scored(own)}." for name, own in logits.items())
         + " If a column is known only after the diagnosis, it gives the label away, and no figure here holds in use."
     }
