@@ -148,7 +148,7 @@ def test_a_head_on_frozen_features_learns_how_rare_a_class_is(posterior):
     labels = rng.choice(3, 1500, p=[0.9, 0.07, 0.03])
     features, recipe = (
         (rng.normal(size=(1500, 16)) + np.eye(3, 16)[labels]).astype("float32"),
-        Recipe("resnet18", posterior, 3),
+        Recipe("resnet18", posterior),
     )
     examples = loop.Examples(features.__getitem__, labels, "none", None, task := task_for(list("abc")))
     head, _ = loop.fit(
@@ -159,7 +159,7 @@ def test_a_head_on_frozen_features_learns_how_rare_a_class_is(posterior):
         Devices(),
         0,
     )
-    assert special.softmax(head(features), axis=1).mean(axis=0) == pytest.approx([0.9, 0.07, 0.03], abs=0.04)
+    assert special.softmax(head(features), axis=1).mean(axis=0) == pytest.approx([0.9, 0.07, 0.03], abs=0.02)
 
 
 def test_divergence_stops_with_a_message(tmp_path):
