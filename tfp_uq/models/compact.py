@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 
-from tfp_uq.layers import DenseFlipout
 from tfp_uq.layers.attention import batch_norm, convolution
 from tfp_uq.layers.flips import FlipAverage
 from tfp_uq.layers.randomness import Tensor
@@ -16,7 +15,7 @@ from tfp_uq.models.parts import (
     Normalization,
     check_shapes,
     check_width,
-    classify,
+    classify_through,
     normalizer,
     posterior_options,
 )
@@ -63,11 +62,7 @@ def compact_cnn(
     else:
         x = _convolutions(x, width)
     x = keras.layers.GlobalAveragePooling2D(name="pool")(x)
-    if deterministic:
-        x = keras.layers.Dense(_HIDDEN, "relu", kernel_initializer="he_normal", name="hidden")(x)
-    else:
-        x = DenseFlipout(_HIDDEN, "relu", name="hidden", **posterior)(x)
-    logits = classify(x, num_classes, dropout, None if deterministic else posterior)
+    logits = classify_through(x, _HIDDEN, num_classes, dropout, None if deterministic else posterior)
     return keras.Model(pixels, logits, name="compact_cnn")
 
 

@@ -56,6 +56,17 @@ def classify(features: Tensor, num_classes: int, dropout: float, posterior: dict
     return DenseFlipout(num_classes, **options, **posterior)(features)
 
 
+def classify_through(
+    features: Tensor, hidden: int, num_classes: int, dropout: float, posterior: dict[str, Any] | None
+) -> Tensor:
+    """`classify` after a dense layer of `hidden` units, which is Bayesian if the last one is."""
+    if posterior is None:
+        layer = keras.layers.Dense(hidden, "relu", kernel_initializer="he_normal", name="hidden")
+    else:
+        layer = DenseFlipout(hidden, "relu", name="hidden", **posterior)
+    return classify(layer(features), num_classes, dropout, posterior)
+
+
 def near_zero() -> keras.Initializer:
     """For the last layer: training starts from even odds, yet an untrained model's answers vary."""
     return keras.initializers.VarianceScaling(0.01)

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import keras
 from keras import ops
 
-from tfp_uq.layers import DenseFlipout
 from tfp_uq.layers.attention import batch_norm
 from tfp_uq.layers.randomness import Tensor
 from tfp_uq.layers.resize import Resize
-from tfp_uq.models.parts import Normalization, check_width, classify, normalizer, posterior_options
+from tfp_uq.models.parts import Normalization, check_width, classify_through, normalizer, posterior_options
 
 if TYPE_CHECKING:
     from tfp_uq.models.backbones import Backbone
@@ -58,11 +57,7 @@ def compact_cnn_3d(
         x = activated(keras.layers.Dense, filters, _blocks(x, 2), f"{stage}a")
         x = activated(keras.layers.Conv3D, filters, x, f"{stage}b", kernel_size=3, padding="same")
     x = ops.concatenate([ops.mean(x, axis=(1, 2, 3)), ops.max(x, axis=(1, 2, 3))], axis=-1)
-    if deterministic:
-        x = keras.layers.Dense(_HIDDEN, "relu", kernel_initializer="he_normal", name="hidden")(x)
-    else:
-        x = DenseFlipout(_HIDDEN, "relu", name="hidden", **posterior)(x)
-    logits = classify(x, num_classes, dropout, None if deterministic else posterior)
+    logits = classify_through(x, _HIDDEN, num_classes, dropout, None if deterministic else posterior)
     return keras.Model(voxels, logits, name="compact_cnn_3d")
 
 
