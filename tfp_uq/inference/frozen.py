@@ -25,7 +25,7 @@ class Encoder:
     """A frozen trunk, as a function from prepared cases to their features. Each of its views is cached by itself."""
 
     def __init__(self, trunk: keras.Model) -> None:
-        self.trunk, self._views = trunk, [_View(view) for view in views_of(trunk)]
+        self._views = [_View(view) for view in views_of(trunk)]
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return np.mean([view(images) for view in self._views], axis=0)

@@ -23,11 +23,12 @@ def best_views(recipe: Recipe, split: Split, frozen: FrozenFeatures) -> FrozenFe
         return frozen
     chosen, why = copy.copy(frozen), _BOTH
     if "views" not in recipe.options and len(split.validation):
-        both, one = (_validation_nll(recipe, split, each) for each in (frozen, frozen.plain()))
+        plain = frozen.plain()
+        both, one = (_validation_nll(recipe, split, each) for each in (frozen, plain))
         change = f"the validation NLL from {one:.3f} to {both:.3f}"
         why = f"{_BOTH}, since that lowers {change}"
         if one <= both:
-            chosen, why = frozen.plain(), f"{_PLAIN}, since a second, turned view raises {change}"
+            chosen, why = plain, f"{_PLAIN}, since a second, turned view raises {change}"
     chosen.facts = {"Views": f"{why}."}
     log.info(f"Views: {why}.")
     return chosen
