@@ -50,4 +50,4 @@ def test_the_manual_lists_every_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [line for name, lines in project["optional-dependencies"].items() if name != "dev" for line in lines]
     names = {re.match(r"[\w.-]+", line)[0] for line in project["dependencies"] + extras}
-    assert names <= set(re.findall(r"`(.+?)`", (ROOT / "TERMS.md").read_text("utf-8")))
+    assert names <= set(re.findall(r"`(.+?)`", (ROOT / "docs" / "terms.md").read_text("utf-8")))
