@@ -1,4 +1,4 @@
-"""The waits that users notice, each as a ratio beside its target. Prints the table of docs/speed.md."""
+"""The waits that users notice, each as a ratio beside its target."""
 
 import argparse
 import itertools

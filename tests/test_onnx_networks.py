@@ -232,7 +232,7 @@ def test_tune_and_compare_take_a_trunk(patients_folder, tmp_path, cli):
 def test_the_manuals_lines_export_a_timm_model_that_answers_as_in_pytorch(tmp_path):
     """TFP_UQ_TIMM_PYTHON names an interpreter that has timm and onnxscript, if this one has not."""
     other = os.environ.get("TFP_UQ_TIMM_PYTHON") or (pytest.importorskip("timm") and sys.executable)
-    page = (ROOT / "docs" / "bring.md").read_text("utf-8")
+    page = (ROOT / "docs" / "embeddings.md").read_text("utf-8")
     lines = next(block for block in re.findall(r"```py\w*\n(.*?)```", page, re.S) if "timm" in block)
     images = lesions(3, 224)[0].astype(np.float32)
     np.save(tmp_path / "images.npy", images)

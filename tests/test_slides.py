@@ -437,7 +437,8 @@ def test_the_manuals_gathering_job_takes_up_shards_that_were_stopped(mosaic, cli
     with monkeypatch.context() as patch:
         patch.setattr("tfp_uq.slides.classifying.write_regions", mock.Mock(side_effect=KeyboardInterrupt))
         assert [cli(*command, tmp_path / f"part{at}", "--shard", f"{at}/3")[0] for at in (2, 3)] == [130, 130]
-    gather = re.search(r'--wrap "(.+) && \$SLIDE --out all"', (ROOT / "docs" / "scaling.md").read_text("utf-8"))[1]
+    job = (ROOT / "examples" / "slurm" / "shards.sh").read_text("utf-8")
+    gather = re.search(r'--wrap "(.+) && \$SLIDE --out all"', job)[1]
     (tmp_path / "all").mkdir()
     subprocess.run(gather, shell=True, check=True, cwd=tmp_path)
     monkeypatch.setattr(Predictor, "predict_chunks", mock.Mock(side_effect=AssertionError("predicted again")))

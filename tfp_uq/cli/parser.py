@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from tfp_uq import __version__
@@ -11,6 +12,7 @@ from tfp_uq.cli import adapting, caching, embedding, making, monitoring, predict
 from tfp_uq.cli.options import Given
 
 _MODULES = (making, embedding, predicting, slides, monitoring, adapting, reporting, caching)
+_DETAILS = Path(__file__).with_name("details")  # the formats and limits that end a command's help
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,10 +30,13 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def declare(run: Callable[[Given], int | None], summary: str) -> argparse.ArgumentParser:
+        details = _DETAILS / f"{run.__name__}.txt"
         command = commands.add_parser(
             run.__name__,
             help=summary,
             description=summary[0].upper() + summary[1:] + ".",
+            epilog=details.read_text("utf-8") if details.exists() else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )

@@ -34,7 +34,7 @@ class ModelAccount:
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """Stored flat, with the account's fields among its own. docs/formats.md describes them."""
+    """Stored flat, with the account's fields among its own."""
 
     preprocessing: Any  # an `Input`
     policy: Any  # a `Policy`

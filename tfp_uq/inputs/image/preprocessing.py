@@ -197,7 +197,7 @@ class Preprocessing(Input):
         return changes(batch)
 
     def default_model(self, examples: int) -> tuple[str, str]:
-        """docs/results.md has the measurements."""
+        # benchmarks/README.md has the measurements.
         if min(self.size) >= 96:
             return "dinov2-small", "its frozen features were the best that we measured on large images"
         if min(self.size) < 35:

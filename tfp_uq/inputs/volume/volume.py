@@ -192,7 +192,7 @@ class Volume(Input):
         return variation.changes(batch)
 
     def default_model(self, examples: int) -> tuple[str, str]:
-        """docs/volumes.md has the measurement."""
+        # benchmarks/README.md has the measurement.
         if max(self.size[:2]) <= 32:
             return "compact-cnn-3d", "slices this small would have to be more than doubled for a pretrained trunk"
         return "dinov2-small", "its frozen features of slices did a little better than a 3-D network when we measured"
