@@ -36,9 +36,13 @@ def make_steps(model: keras.Model, optimizer: Any, objective: Objective, devices
 
     def steps(batches: Iterable[Batch]) -> Iterator[np.ndarray]:
         state = [[variable.value for variable in group] for group in groups]
+        running = []
         for batch in batches:
             state, totals = step(state, batch)
-            yield np.asarray(totals)
+            running.append(totals)
+            if len(running) > 1:  # a step behind, so that the device works while the next batch is sent
+                yield np.asarray(running.pop(0))
+        yield from map(np.asarray, running)
         for variable, value in paired(state):
             variable.assign(value)
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy
+from PIL import Image
 
 STRONG = "+strong"
 
+_THREADS = 4  # one cannot keep a GPU busy
 _LEAST_SIDE, _MOST_LIGHT = 0.75, 0.2  # of a crop, as a share; of a change, either way
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
@@ -20,7 +25,14 @@ def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarr
     """
     if name.endswith(STRONG):
         name = name.removesuffix(STRONG)
-        return _vary_light(_warped(augment(images, name, rng), name != "none", rng), rng)
+        varied = np.array(_vary_stains(images, rng) if name == "stain" else images, np.float32)
+
+        def vary(image: np.ndarray, own: np.random.Generator) -> None:
+            image[:] = _vary_light(_warped(image, name != "none", own), float(image.mean()), own)
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(vary, varied, rng.spawn(len(varied))))
+        return varied
     if name == "none":
         return images
     flipped = np.empty_like(images)
@@ -30,25 +42,24 @@ def augment(images: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarr
     return _vary_stains(flipped, rng) if name == "stain" else flipped
 
 
-def _warped(images: np.ndarray, turns: bool, rng: np.random.Generator) -> np.ndarray:
-    warped, centre = np.empty(images.shape, np.float32), (np.array(images.shape[1:3]) - 1) / 2
-    for image, out in zip(images, warped, strict=True):
-        sides = np.minimum(rng.uniform(_LEAST_SIDE, 1) * rng.uniform(1, 1.15, 2), 1)
-        angle = rng.uniform(-np.pi / 4, np.pi / 4) * turns  # the flips give the other quarters
-        matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * sides
-        offset = centre * (1 + (1 - sides) * rng.uniform(-1, 1, 2)) - matrix @ centre
-        for channel in range(image.shape[-1]):
-            scipy.ndimage.affine_transform(
-                image[..., channel], matrix, offset, output=out[..., channel], order=1, mode="reflect"
-            )
-    return warped
+def _warped(image: np.ndarray, turns: bool, rng: np.random.Generator) -> Image.Image:
+    size = np.array(image.shape[1::-1])  # across and down, as Pillow counts
+    sides = np.minimum(rng.uniform(_LEAST_SIDE, 1) * rng.uniform(1, 1.15, 2), 1)
+    angle, mirror = (rng.uniform(-np.pi, np.pi), rng.choice([-1, 1])) if turns else (0, 1)
+    matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * sides * [mirror, 1]
+    shift = size / 2 * (1 - sides) * rng.uniform(-1, 1, 2)
+    margin = max(math.ceil(((np.abs(matrix) @ size - size) / 2 + np.abs(shift)).max()), 0) + 1
+    offset = size / 2 + shift + margin - matrix @ size / 2
+    mirrored = np.pad(np.rint(image).astype(np.uint8), ((margin, margin), (margin, margin), (0, 0)), "symmetric")
+    terms = np.column_stack([matrix, offset]).ravel().tolist()
+    return Image.fromarray(mirrored).transform(size.tolist(), Image.Transform.AFFINE, terms, Image.Resampling.BILINEAR)
 
 
-def _vary_light(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    gains = 1 + rng.uniform(-_MOST_LIGHT, _MOST_LIGHT, (3, len(images), 1, 1, 1)).astype(np.float32)
-    (brightness, contrast, saturation), grey = gains, images.mean(axis=-1, keepdims=True)
-    level = grey.mean(axis=(1, 2), keepdims=True)
-    return np.clip(brightness * (level + contrast * (grey - level + saturation * (images - grey))), 0, 255)
+def _vary_light(image: Image.Image, level: float, rng: np.random.Generator) -> Image.Image:
+    brightness, contrast, saturation = 1 + rng.uniform(-_MOST_LIGHT, _MOST_LIGHT, 3)
+    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
+    terms = brightness * np.column_stack([mixing, np.full(3, (1 - contrast) * level)])
+    return image.convert("RGB", tuple(terms.ravel().tolist()))
 
 
 def _vary_stains(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
