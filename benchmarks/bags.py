@@ -1,6 +1,7 @@
 """Bags: slides stitched from IDC, bags beside `--per`, and time and memory as bags grow in number.
 
-`slides IDC` trains on the slides' labels alone, and asks whether the test slides' attention lies on their tumour.
+`slides IDC` trains on the slides' labels alone, and asks whether the attention lies on the tumour. It also tests on
+smaller slides of the patients with too few patches for a large one, who had no part in choosing the defaults.
 `units CSV` cross-validates each pooling on a set of the `mil` package, beside a model of single members that `--per`
 pools. `scale` trains on made-up bags.
 """
@@ -36,24 +37,35 @@ def main(given: argparse.Namespace) -> None:
 
 
 def slides(given: argparse.Namespace, out: Path) -> None:
-    tiles = stitching.stitch(given.data, out).set_index(["slide", "x", "y"]).label == "tumour"
+    used = stitching.stitch(given.data, out)
+    fresh = stitching.stitch(given.data, out / "fresh", side=4, without=set(used.patient))
+    tiles = pd.concat([used, fresh]).set_index(["slide", "x", "y"]).label == "tumour"
 
-    def row(model: str | None) -> list[str]:
-        study, maps = out / (model or "default"), out / f"{model or 'default'} maps"
-        if not (study / "study.json").exists():
-            uq.train(out / "slides", study, labels=out / "sheet.csv", size=stitching.SIDE, model=model)
-        opened = uq.Study.load(study)
-        test, held_out = (opened.predictions(part) for part in ("test", "calibration"))
-        diseased = test.columns["file"][test.columns["label"] == 1]
-        command("explain", study, *(out / "slides" / file for file in diseased), "--limit", 2, "--out", maps)
+    def scored(study: Path, slides: Path, predictions: uq.Predictions) -> list[str]:
+        diseased, maps = (
+            predictions.columns["file"][predictions.columns["label"] == 1],
+            slides.parent / "maps" / study.name,
+        )
+        command("explain", study, *(slides / file for file in diseased), "--limit", 2, "--out", maps)
         scores = pd.concat([pd.read_csv(path).assign(slide=path.parent.name) for path in maps.glob("*/tiles.csv")])
         truth = tiles[pd.MultiIndex.from_frame(scores[["slide", "x", "y"]])]
         found = [f"{roc_auc_score(truth, scores[c]):.3f}" if c in scores else "" for c in ("attention", "evidence")]
-        name = model or f"default ({opened.record.account.recipe['model']})"
-        return [name, *cells(test, ["auc"]), *cells(held_out, ["auc"]), *found]
+        return [str(len(predictions)), *cells(predictions, ["auc"]), *found]
 
-    header = ["Model", "Test slides' AUC", "Out of fold", "Tiles' AUC, by attention", "By evidence"]
-    print_table(header, map(row, (None, "mean")))
+    rows = []
+    for model in (None, "mean"):
+        if not ((study := out / (model or "default")) / "study.json").exists():
+            uq.train(out / "slides", study, labels=out / "sheet.csv", size=stitching.SIDE, model=model)
+        opened, others = uq.Study.load(study), out / "fresh" / "slides"
+        name, held_out = (
+            model or f"default ({opened.record.account.recipe['model']})",
+            opened.predictions("calibration"),
+        )
+        new = opened.predict(opened.load_data(others, out / "fresh" / "sheet.csv"))
+        rows.append([name, "Out of fold", len(held_out), *cells(held_out, ["auc"]), "", ""])
+        rows.append([name, "Test part", *scored(study, out / "slides", opened.predictions("test"))])
+        rows.append([name, "Other patients", *scored(study, others, new)])
+    print_table(["Model", "Slides", "Number", "Slides' AUC", "Tiles' AUC, by attention", "By evidence"], rows)
 
 
 def units(given: argparse.Namespace, out: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ SIDE, MPP = 50, 1.0  # of a patch. The scale is nominal.
 GLASS = 243
 
 
-def stitch(idc: Path, out: Path, side: int = 6, seed: int = 0) -> pd.DataFrame:
+def stitch(idc: Path, out: Path, side: int = 6, seed: int = 0, without: Collection[str] = ()) -> pd.DataFrame:
     """Write `slides/`, `annotations/`, `patches/`, `sheet.csv` and `tiles.csv`, which is returned too.
 
     A patient with enough patches gives one slide of `side` by `side` of them, in a margin of glass. In every other
@@ -23,7 +24,7 @@ def stitch(idc: Path, out: Path, side: int = 6, seed: int = 0) -> pd.DataFrame:
     rng, count, tiles = np.random.default_rng(seed), side * side, []
     for name in ("slides", "annotations"):
         (out / name).mkdir(parents=True, exist_ok=True)
-    for patient in sorted(path for path in idc.iterdir() if path.is_dir()):
+    for patient in sorted(path for path in idc.iterdir() if path.is_dir() and path.name not in without):
         healthy, diseased = (_whole_patches(patient / label, rng) for label in "01")
         tumour = min(int(rng.integers(count // 10, count // 3 + 1)), len(diseased)) * (len(tiles) % 2)
         if len(healthy) < count or (len(tiles) % 2 and tumour < count // 10):
