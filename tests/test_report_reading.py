@@ -13,9 +13,10 @@ import tfp_uq as uq
 from benchmarks.interval_coverage import POPULATIONS, line_coverage
 from tests.helpers import ROOT, simulated
 from tfp_uq.evaluation.resampling import calibration_line
-from tfp_uq.report.calibration import smooth_risk
-from tfp_uq.report.opening import apportioned, thousand
-from tfp_uq.report.style import significant
+from tfp_uq.plots.doubt import apportioned
+from tfp_uq.plots.probabilities import smooth_risk
+from tfp_uq.plots.style import significant
+from tfp_uq.report.opening import thousand
 
 
 def miscalibrated(count, slope, intercept):

@@ -13,7 +13,7 @@ from tests.volumes import write_nifti, write_series
 from tfp_uq.errors import InputError, Unreadable
 from tfp_uq.inputs.volume.variation import moved
 from tfp_uq.inputs.volume.volume import Volume
-from tfp_uq.report import planes
+from tfp_uq.plots import planes
 
 SHAPE, AFFINE = (20, 16, 6), np.diag([1.5, 2.0, 5.0, 1.0])
 RULE = Volume(size=(16, 16, 16), spacing=2.0, intensity=(-1000, 1000))

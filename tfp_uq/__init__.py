@@ -5,7 +5,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Everything in __init__.pyi is imported on first use, so that `import tfp_uq` loads no Keras.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

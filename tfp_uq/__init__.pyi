@@ -3,6 +3,7 @@ from . import data as data
 from . import evaluation as evaluation
 from . import layers as layers
 from . import models as models
+from . import plots as plots
 from . import report as report
 from . import tuning as tuning
 from .decisions import Decisions as Decisions

@@ -12,7 +12,7 @@ import pandas as pd
 from tfp_uq.data.audit import no_patients
 from tfp_uq.data.cases import Cases, Split
 from tfp_uq.data.marks import MARK
-from tfp_uq.data.sheets.columns import PATIENT_NAMES, unless_missing
+from tfp_uq.data.sheets.columns import PATIENT_NAMES, unless_missing, words_of
 from tfp_uq.data.sheets.patients import STAND_IN, unit_note
 from tfp_uq.errors import InputError, Notice, listing
 from tfp_uq.io.names import same_form
@@ -21,6 +21,10 @@ from tfp_uq.io.tables import as_text, find_column, key
 SLIDE_NAMES = ("slide", "slideid", "slidename")
 _OUR_COLUMNS = {"file", "label", "patient", "part", "digest", "copygroup", "heldoutby", "images", "x", "y", "tileside"}
 _OUR_COLUMNS |= {*SLIDE_NAMES, key(MARK)}
+_NOUNS = {"patient", "subject", "participant", "lesion", "nodule", "tumour", "tumor", "eye", "slide", "block"}
+_NOUNS |= {"specimen", "sample", "scan", "visit", "encounter", "admission", "procedure", "examination", "video", "case"}
+_SAME_NOUNS = {"pid": "patient", "exam": "examination", "study": "examination"}  # "study" means a model here
+_NUMBERING = {"id", "ids", "uid", "no", "nr", "num", "number", "code", "instance"}
 
 
 def column_named(
@@ -40,6 +44,30 @@ def used_columns(columns: Iterable[str], named: Iterable[str | None]) -> list[st
     """Those that tfp-uq itself reads, and those that the user `named` for a purpose."""
     columns, wanted = list(columns), {*_OUR_COLUMNS, *map(key, filter(None, named))}
     return [column for column in columns if key(column) in wanted]
+
+
+def unit_noun(column: str) -> str | None:
+    """What a heading such as `lesion_id` calls each of its values, if it says."""
+    name = "".join(word for word in words_of(column) if word not in _NUMBERING)
+    name = name.removesuffix("id") if name.removesuffix("id") in _NOUNS else name
+    return _SAME_NOUNS.get(name) or (name if name in _NOUNS else None)
+
+
+def patient_columns(columns: Any) -> list[str]:
+    """Those of a table or a mapping from which its `patient` was taken."""
+    if "patient" not in columns:
+        return []
+    patients, others = columns["patient"], [name for name in columns if key(name) not in ("patient", "file", "label")]
+
+    def same(name: str, rows: slice) -> bool:
+        return np.array_equal(*(forms_of(np.asarray(values)[rows]) for values in (columns[name], patients)))
+
+    return [name for name in others if same(name, slice(20)) and same(name, slice(None))]
+
+
+def unit_columns(table: pd.DataFrame) -> list[str]:
+    """Those that a study stores unasked, so that it can later decide `per` one of them."""
+    return [*patient_columns(table), *filter(unit_noun, table)]
 
 
 def forms_of(values: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Background:
     posteriors: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     trials: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     shifts: dict[str, Predictions] = dataclasses.field(default_factory=dict)
+    certifying: Predictions | None = None  # the calibration or out-of-fold cases, of the same population
+    earlier: Path | None = None  # a folder of figures of the same answers, under another threshold
     context: Policy | None = None  # the second policy, for patches among their neighbours
     images: Callable[[np.ndarray], np.ndarray] | None = None  # rows to pixels
     maps: Callable[[np.ndarray, np.ndarray], np.ndarray | None] | None = None  # rows and classes to Grad-CAM

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_uq import evaluation
+from tfp_uq import evaluation, plots
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation import METRICS
 from tfp_uq.io.tables import write_table
+from tfp_uq.plots.style import short, styled
 from tfp_uq.predictions import concatenated
 from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
-from tfp_uq.report.image_figures import show
 from tfp_uq.report.page import Table, interval, number
-from tfp_uq.report.style import RenderedFigure, as_percent, panels, short, styled, thinned
+from tfp_uq.report.style import RenderedFigure, panels
 
 TITLE = "Model comparison"
 TABLE = "comparison.csv"
@@ -180,22 +180,14 @@ def _paired(pooled: dict[str, Decisions]) -> Table:
 
 
 def _curves(pooled: dict[str, Decisions]) -> RenderedFigure:
-    figure, (risk, reliability) = panels(2, height=3.3)
+    figure, (risk, reliability) = panels(2, height=3.3 + 0.2 * len(pooled))
     for name, cases in pooled.items():
-        curve, error = evaluation.risk_coverage(cases, "decision"), evaluation.calibration_error(cases)
-        shown, used = thinned(len(curve.risk)), error.counts >= min(10, error.counts.max())
-        risk.plot(curve.coverage[shown], curve.risk[shown], label=short(name, 32))
-        reliability.plot(error.confidence[used], error.accuracy[used], "o-", markersize=3)
-    reliability.plot([0, 1], [0, 1], ":", color="grey")
-    risk.set(xlabel="Share kept", ylabel="Error among kept")
-    reliability.set(xlabel="Stated probability", ylabel="Share that came true")
-    for axis in (risk.xaxis, risk.yaxis, reliability.xaxis, reliability.yaxis):
-        as_percent(axis)
-    risk.legend(loc="upper left")
+        plots.risk_coverage(cases, "decision", label=short(name, 32), ax=risk)
+        plots.reliability(cases, label=short(name, 20), ax=reliability)
     return RenderedFigure.of(
         "curves",
         figure,
-        "Risk against coverage by the decided class's probability, and reliability in bins of ten cases or more.",
+        "Risk against coverage by the decided class's probability, with a star for each model's rule, and reliability.",
         "On the left, the lower curve is better. On the right, the better one is nearer to the diagonal.",
     )
 
@@ -205,7 +197,7 @@ def _maps(entries: dict[str, Entry], images: np.ndarray) -> RenderedFigure:
     figure, axes = panels(len(images), len(lines), height=1.6)
     for row, (name, maps) in zip(axes.reshape(len(lines), -1), lines.items(), strict=True):
         for at, ax in enumerate(row):
-            show(ax, images[at], None if maps is None else maps[at])
+            plots.image(images[at], None if maps is None else maps[at], ax=ax)
         row[0].set_ylabel(short(name, 22))
     return RenderedFigure.of(
         "explanations",

@@ -8,11 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.patches import Patch
 
+from tfp_uq import plots
 from tfp_uq.decisions import Decisions
 from tfp_uq.io.numbers import read_numbers
-from tfp_uq.report import planes
-from tfp_uq.report.image_figures import show
-from tfp_uq.report.style import COLOURS, RenderedFigure, panels, short
+from tfp_uq.plots import planes
+from tfp_uq.plots.style import COLOURS, short
+from tfp_uq.report.style import RenderedFigure, panels
 
 _REFERRAL = {"Kept, healthy": "#0072B2", "Kept, diseased": "#D55E00", "Referred": "#CCCCCC", "Unfamiliar": "#222222"}
 _LARGEST_GRID = 4000
@@ -32,7 +33,7 @@ def overlay(name: str, image: np.ndarray, mean: np.ndarray, spread: np.ndarray, 
     lines = axes.reshape(-1, 3)
     for line, (picture, *heats), plane in zip(lines, cuts, planes.PLANES, strict=False):
         for ax, heat, colours in zip(line, heats, ("", "inferno", "viridis"), strict=False):
-            show(ax, picture, heat, colours)
+            plots.image(picture, heat, colours=colours, ax=ax)
         line[0].set_ylabel(plane * (len(cuts) > 1))
         line[-1].set_visible(has_spread)
     for ax, title in zip(lines[0], maps, strict=False):

@@ -17,10 +17,11 @@ from tfp_uq.policy import Policy
 from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.units import Units
-from tfp_uq.predictions import Predictions, count_patients, patient_numbers
+from tfp_uq.predictions import Predictions, patient_numbers
 from tfp_uq.predictions_csv.reading import read_predictions
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder
+from tfp_uq.report.people import flow_in
 from tfp_uq.report.privacy import Shown
 from tfp_uq.report.writing import FILES, Report, compose
 from tfp_uq.tasks.kinds import take_kind
@@ -61,7 +62,7 @@ def report_csv(
     read_as = {"The table": " ".join(given.notes)}
     cases, warnings = _with_units(given.predictions, wanted), list(given.warnings)
     task = cases.task.under(wanted)
-    flow = {"test": _counts(cases)}
+    flow, bounding = {"test": flow_in(cases)}, None
 
     if calibration is None:
         if set(goals) - _ROLES:
@@ -83,11 +84,13 @@ def report_csv(
         choosing, bounding = _halves(_checked(_with_units(held_out.predictions, wanted), cases, calibration))
         policy = fit_policy(choosing, bounding, None, wanted)
         decisions = policy.apply(cases)
-        flow = {"validation": _counts(choosing), "calibration": _counts(bounding), **flow}
+        flow = {"validation": flow_in(choosing), "calibration": flow_in(bounding), **flow}
     facts = {"Source": "A table of probabilities. The model, its training and the cases are unknown here."}
     for table, notes in read_as.items():
         log.info(f"{table}: {notes}")
-    background = Background(subject=Path(predictions).name, facts=facts | read_as, flow=flow, warnings=warnings)
+    background = Background(
+        subject=Path(predictions).name, facts=facts | read_as, flow=flow, warnings=warnings, certifying=bounding
+    )
     return compose(cases, decisions, policy, background, out, subgroups, Shown.of(anonymous, identifiers))
 
 
@@ -127,11 +130,3 @@ def _halves(held_out: Predictions) -> tuple[Predictions, Predictions]:
     if bounding.all() or not bounding.any():
         raise InputError("The calibration cases must come from at least two patients.")
     return held_out[~bounding], held_out[bounding]
-
-
-def _counts(cases: Predictions) -> dict[str, Any]:
-    return {
-        "images": len(cases),
-        "patients": count_patients(cases),
-        "classes": cases.task.coding.counts(cases.labels),
-    }

@@ -17,7 +17,7 @@ from tfp_uq.data.cases import Cases, source_of
 from tfp_uq.io.manifest import Outputs
 from tfp_uq.io.progress import bar
 from tfp_uq.io.storage import scratch_for
-from tfp_uq.report.style import COLOURS, short, styled
+from tfp_uq.plots.style import COLOURS, short, styled
 
 if TYPE_CHECKING:
     from tfp_uq.data.annotations.tiles import Outlined, Tiles

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jinja2
@@ -14,6 +14,7 @@ import numpy as np
 from tfp_uq import __version__
 from tfp_uq.evaluation import METRICS
 from tfp_uq.io.storage import plain
+from tfp_uq.plots.doubt import Outcome
 from tfp_uq.report.style import RenderedFigure
 
 _TEMPLATES = jinja2.Environment(
@@ -41,18 +42,10 @@ class Slider:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
-    title: str
-    colour: str
-    cases: int
-    dots: int
-    first_dot: int
-
-
-@dataclasses.dataclass(frozen=True)
 class Thousand:
     outcomes: list[Outcome]
     caption: str
+    noun: str = "case"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +62,26 @@ Sections = dict[str, list[Block]]
 
 
 def number(metric: str, value: float) -> str:
-    return "undefined" if np.isnan(value) else f"{value:.1%}" if METRICS[metric].is_share else f"{value:.3f}"
+    if np.isnan(value) or METRICS[metric].is_share:
+        return "undefined" if np.isnan(value) else f"{value:.1%}"
+    if np.isfinite(METRICS[metric].limits).all() or 0.1 <= abs(value) < 10:
+        return f"{value:.3f}"
+    return np.format_float_positional(value, 4, fractional=False, trim="-")  # in a unit of any size
 
 
 def interval(metric: str, low: float, high: float) -> str:
     return "" if np.isnan(low) else f"{number(metric, low)} to {number(metric, high)}"
+
+
+def reworded(block: Block, reword: Callable[[str], str]) -> Block:
+    """Its sentences and headings, and not the cells that hold the user's text."""
+    if isinstance(block, Table):
+        rows = block.rows if block.header else [[topic, reword(text)] for topic, text in block.rows]
+        header = list(map(reword, block.header))
+        return dataclasses.replace(block, header=header, rows=rows, caption=reword(block.caption))
+    if isinstance(block, RenderedFigure):
+        return dataclasses.replace(block, caption=reword(block.caption), reading=reword(block.reading))
+    return reword(block) if isinstance(block, str) else block
 
 
 def figures(sections: Sections) -> list[RenderedFigure]:

@@ -8,10 +8,11 @@ from typing import Any
 from tfp_uq import __version__
 from tfp_uq.data.sheets.patients import STAND_IN
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import Notice, listing
+from tfp_uq.errors import Notice
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import percent, promise, rule_out_promise, score_phrase
 from tfp_uq.report.background import Background
+from tfp_uq.report.nouns import Nouns
 from tfp_uq.report.page import Block, Table
 
 _USES = {
@@ -25,14 +26,15 @@ _USES = {
     "outside set": "from an external set for testing",
 }
 _AUTHORS = "For the authors to answer"
+_PEOPLE = "Demographic and clinical characteristics"
 # Each topic, the section that answers it, and what is left to the authors even then.
 _TOPICS = (
     ("Intended use, users and clinical setting", None, ""),
     ("Sources and dates of the data, eligibility, and de-identification", None, ""),
     ("The reference standard, its readers and their agreement", None, ""),
     ("Why the sample has its size", None, ""),
-    ("Demographic and clinical characteristics", None, ""),
-    ("Numbers of patients, cases and outcomes in each partition", "Data", ""),
+    (_PEOPLE, "Who was studied", "any that the sheet lacks"),
+    ("Numbers of patients, cases and outcomes in each partition", "Who was studied", ""),
     ("Excluded cases, duplicates and missing labels", "Data", "anything excluded earlier"),
     ("Preprocessing, the model, its training and the software", "Methods", "anything done outside tfp-uq"),
     ("The search for hyperparameters", "Search", ""),
@@ -64,14 +66,17 @@ def methods(cases: Decisions, policy: Policy, background: Background) -> str:
     return " ".join(sentences)
 
 
-def blocks(paragraph: str, headings: Collection[str], is_outside: bool) -> list[Block]:
+def blocks(paragraph: str, headings: Collection[str], background: Background, nouns: Nouns) -> list[Block]:
     def answer(section: str | None, rest: str) -> str:
-        if section not in headings:
+        if section is None or (section := nouns.of_patients(section)) not in headings:
             return _AUTHORS + (" (--subgroup adds it here)" if section == "Subgroups" else "")
         return f"Under {section}" + (f"; add {rest}" if rest else "")
 
+    is_outside = background.cases_are == "outside"
     external = "This report, if the set is from another site" if is_outside else f"{_AUTHORS} (report --data does it)"
     rows = [[topic, answer(section, rest)] for topic, section, rest in _TOPICS]
+    if not any(part.get("characteristics") for part in background.flow.values()):
+        rows[[topic for topic, *_ in _TOPICS].index(_PEOPLE)][1] = _AUTHORS
     rows.insert(-3, ["External validation", external])
     return [
         "This paragraph is written from what was run. Check it, and adapt it to your manuscript.",
@@ -92,9 +97,7 @@ def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> li
         of_patients = f" of {counts['patients']:,} patients" if counts["patients"] else ""
         return f"{counts['images']:,} {noun}s{of_patients}"
 
-    sentences = [
-        f"The task had {len(cases.class_names)} {cases.task.reporter.outputs} ({listing(cases.class_names, 40)})."
-    ]
+    sentences = [cases.task.reporter.describe_task()]
     if parts := [f"{counted(counts)} {_USES.get(part, part)}" for part, counts in background.flow.items()]:
         sentences.append(f"We used {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}.")
     if background.audit is not None and "test" in background.flow:
@@ -114,15 +117,8 @@ def _of_the_data(cases: Decisions, policy: Policy, background: Background) -> li
 
 def _of_the_policy(policy: Policy) -> list[str]:
     if (goals := policy.goals) is None:
-        return ["The probabilities were not recalibrated, and no referral rule was fitted."]
-    scaling = "temperature scaling" + " and a logistic correction for each finding" * (policy.scaling is not None)
-    sentences = [f"Probabilities were calibrated on the validation cases by {scaling}."]
-    if policy.scaling is None and policy.operating_point is not None:
-        sentences.append(
-            f"'{policy.class_names[policy.task.thresholded]}' was decided from a probability of "
-            f"{policy.operating_point:.3g}, which was set on the validation cases."
-        )
-    sentences += policy.task.reporter.methods()
+        return ["The predictions were not recalibrated, and no referral rule was fitted."]
+    sentences = policy.task.reporter.methods(policy)
     if policy.score is None:
         return [*sentences, "No referral rule was fitted."]
     unfamiliar = ", or if it was unlike the training cases" * (policy.unfamiliar_above is not None)

@@ -14,6 +14,7 @@ from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, Notice
 from tfp_uq.predictions import IMAGES, patient_numbers
 from tfp_uq.report.background import Background
+from tfp_uq.report.people import with_sites_numbered
 
 
 class Shown(enum.Enum):
@@ -27,7 +28,7 @@ class Shown(enum.Enum):
 
 
 def as_shown(
-    cases: Decisions, background: Background, subgroups: Sequence[str], needed: Sequence[str], shown: Shown
+    cases: Decisions, background: Background, subgroups: Sequence[str], needed: Sequence[str], shown: Shown, noun: str
 ) -> tuple[Decisions, Decisions, Background]:
     """The cases for `predictions.csv`, and the cases and background for the page and `metrics.json`."""
     if shown is Shown.IDENTIFIERS:
@@ -35,13 +36,15 @@ def as_shown(
     if shown is Shown.NOTHING:
         # Shuffled, or the order of rows and of pseudonyms would follow that of the real names.
         cases = cases[np.random.default_rng(0).permutation(len(cases))]
-        background = dataclasses.replace(background, subject="", images=None, maps=None)
+        background = dataclasses.replace(
+            background, subject="", images=None, maps=None, flow=with_sites_numbered(background.flow)
+        )
     known = cases.calibrated.columns
     columns = {name: known[name] for name in ("label", IMAGES, *subgroups) if name in known}
     columns["file"] = [f"case {number}" for number in range(1, len(cases) + 1)]
     for name in {"patient", "digest", "copy_group"} & known.keys():
         numbers = pd.factorize(patient_numbers(cases.calibrated.with_columns(patient=known[name])))[0]
-        columns[name] = [f"{name} {number + 1}" for number in numbers]
+        columns[name] = [f"{noun if name == 'patient' else name} {number + 1}" for number in numbers]
     audit = background.audit and background.audit | {
         name: [] for name in ("skipped", "copies", "leaks", "notes", "warnings")
     }

@@ -9,32 +9,25 @@ import pandas as pd
 
 from tfp_uq.decisions import Decisions
 from tfp_uq.evaluation import METRICS
+from tfp_uq.plots.style import significant
 from tfp_uq.policy import Policy
 from tfp_uq.policy.wording import cases_noun, describe, score_phrase
 from tfp_uq.predictions import Predictions
-from tfp_uq.report import calibration, image_figures, model_figures, performance_figures, referral_figures
+from tfp_uq.report import figures, people, shares
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
+from tfp_uq.report.nouns import Nouns
 from tfp_uq.report.opening import slider
-from tfp_uq.report.page import Block, Sections, Table, interval, number
+from tfp_uq.report.page import Block, Sections, Table, interval, number, reworded
 from tfp_uq.report.statistics import Statistics
-from tfp_uq.report.style import significant
+from tfp_uq.report.style import Planned
 
-_JOBS = {
-    "train": "fits weights",
-    "validation": "makes every choice",
-    "train and calibration": "pooled: each fold bounds the member that held it out",
-    "reference": "shows what is familiar",
-    "calibration": "sets the bound",
-    "test": "is only reported",
-}
 _UNCERTAINTIES = (
     "Aleatoric uncertainty is doubt that lies in the case itself, which more training data would not remove. "
     "Epistemic uncertainty is doubt that comes from having seen too few such cases. Unfamiliarity is how far a case "
     "lies from the training cases."
 )
 _MOST_ROWS = 300
-_BY_GROUP = ("accuracy", "sensitivity", "specificity", "auc", "kept", "kept_error")
 
 
 def sections(
@@ -44,52 +37,39 @@ def sections(
     statistics: Statistics,
     background: Background,
     in_context: InContext | None,
+    nouns: Nouns,
 ) -> Sections:
-    noun = cases_noun(policy, background.noun).capitalize()
+    reporter, noun = cases.task.reporter, cases_noun(policy, background.noun).capitalize()
     content: dict[str, list[Any]] = {
+        "Who was studied": [table(background.flow, background.noun) for table in (people.parts, people.described)],
         "Referral": _referral(cases, policy, statistics),
-        "Performance": cases.task.reporter.performance(cases, statistics, policy),
-        "Calibration": [
-            calibration.figure(cases),
-            calibration.table(statistics.lines),
-            performance_figures.reliability(raw, cases, policy.temperature),
-        ],
+        "Performance": reporter.performance(cases, statistics, policy),
+        "Calibration": reporter.calibration(raw, cases, statistics, policy),
         "Slide context": in_context.blocks() if in_context else [],
-        "Patients": _patients(statistics.patients, noun),
-        "Subgroups": [_subgroup(name, groups, noun) for name, groups in statistics.subgroups.items()],
-        "Cases": image_figures.galleries(cases, background) if background.images else [],
+        "Patients": _patients(cases, statistics.patients, noun, nouns.patient),
+        "Subgroups": [block for name in statistics.subgroups for block in _subgroup(cases, statistics, name, noun)],
+        "Cases": figures.galleries(cases, background) if background.images else [],
         "Uncertainty": [
             _UNCERTAINTIES,
-            referral_figures.right_and_wrong(cases),
-            image_figures.embedding(cases, background),
+            figures.uncertainty(cases) if reporter.counts_errors else None,
+            figures.embedding(cases, background) if background.images else None,
         ],
-        "Changed inputs": [_shifts(statistics.shifts)] if statistics.shifts else [],
-        "Data": [_flow(background.flow, background.noun), *_audit(background.audit, background.noun)],
+        "Changed inputs": [_shifts(statistics.shifts, reporter.headline[0])] if statistics.shifts else [],
+        "Data": _audit(background.audit, background.noun),
         "Methods": [Table((), [*background.facts.items(), *_described(policy, background).items()])],
-        "Search": [model_figures.search(background.trials), _trials(background.trials)] if background.trials else [],
-        "Training": [
-            model_figures.training(background.history),
-            model_figures.posterior(background.posteriors, background.trace) if background.posteriors else None,
-        ],
+        "Search": [figures.search(background), _trials(background.trials)] if background.trials else [],
+        "Training": [figures.training(background), figures.posterior(background)],
     }
-    return {heading: [block for block in blocks if block is not None] for heading, blocks in content.items()}
+
+    def finished(blocks: list[Any]) -> list[Block]:
+        drawn = (block.rendered(background.earlier) if isinstance(block, Planned) else block for block in blocks)
+        return [reworded(block, nouns.of_patients) for block in drawn if block is not None]
+
+    return {nouns.of_patients(heading): finished(blocks) for heading, blocks in content.items()}
 
 
 def _described(policy: Policy, background: Background) -> dict[str, str]:
     return describe(policy) | ({"Bound": background.withdrawn} if background.withdrawn else {})
-
-
-def _flow(flow: dict[str, dict[str, Any]], noun: str) -> Table | None:
-    rows = [
-        [
-            f"{part.capitalize()}" + (f" ({_JOBS[part]})" if part in _JOBS else ""),
-            f"{counts['images']:,}",
-            f"{counts['patients']:,}" if counts["patients"] else "unknown",
-            "; ".join(f"{name}:\u00a0{count:,}" for name, count in counts["classes"].items()),
-        ]
-        for part, counts in flow.items()
-    ]
-    return Table(("Part", f"{noun.capitalize()}s", "Patients", "By class"), rows) if rows else None
 
 
 def _audit(audit: dict[str, Any] | None, noun: str) -> list[Block]:
@@ -138,12 +118,14 @@ def metrics_table(cases: Decisions, statistics: Statistics, note: str, titles: d
     caption = (
         f"Intervals are from a bootstrap over {'patients' if 'patient' in cases.calibrated.columns else 'cases'}, "
         "and each end allows for one more that is as good or as bad as can be. "
-        f"{note} AURC and AUGRC are the top probability's. ECE is {statistics.after}."
+        f"{note}"
     )
     return Table(("Metric", "Value", "95% interval"), rows, caption)
 
 
-def _referral(cases: Decisions, policy: Policy, statistics: Statistics) -> list[Block]:
+def _referral(cases: Decisions, policy: Policy, statistics: Statistics) -> list[Any]:
+    if statistics.aurc is None:
+        return []
     curves = statistics.curves
     used = "top_probability" if policy.score == "decision" and "decision" not in curves else policy.score
     rows = [
@@ -157,21 +139,21 @@ def _referral(cases: Decisions, policy: Policy, statistics: Statistics) -> list[
     ]
     caption = (
         "A score is a measure of doubt by which cases can be referred. AURC is the area under its curve above, and "
-        "AUGRC weighs that by the share kept. Lower is better. One minus the top probability is the plain baseline."
-    )
+        "AUGRC weighs that by the share kept. Lower is better."
+    ) + " One minus the top probability is the plain baseline." * ("top_probability" in curves)
     return [
-        referral_figures.risk_coverage(cases, curves),
+        figures.risk_coverage(cases, list(curves)),
         *([] if policy.groups else [slider(cases, list(curves), used)]),
         Table(("Score", "AURC", "95% interval", "AUGRC"), rows, caption),
-        referral_figures.referral(cases, curves),
+        figures.by_threshold(cases),
     ]
 
 
-def _patients(table: pd.DataFrame | None, noun: str) -> list[Block]:
+def _patients(cases: Decisions, table: pd.DataFrame | None, noun: str, patient_noun: str) -> list[Any]:
     if table is None or table.cases.max() == 1:
         return []
     names = list(table.columns[1:])
-    worst = table.sort_values("accuracy", kind="stable").head(_MOST_ROWS)
+    worst = table.sort_values(names[0], ascending=METRICS[names[0]].higher_is_better, kind="stable").head(_MOST_ROWS)
     rows = [
         [patient, f"{row.cases:,.0f}", *(number(name, row[name]) for name in names)]
         for patient, row in worst.iterrows()
@@ -179,13 +161,14 @@ def _patients(table: pd.DataFrame | None, noun: str) -> list[Block]:
     rest = f" (the first {_MOST_ROWS}; metrics.json has all)" if len(table) > _MOST_ROWS else ""
     header = ["Patient", noun, *(METRICS[name].title for name in names)]
     return [
-        referral_figures.patients(table),
+        figures.patients(cases, [name for name in (names[0], "kept") if name in names], patient_noun),
         Table(header, rows, "Each patient, least accurate first" + rest, folded=True),
     ]
 
 
-def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]], noun: str) -> Table:
-    names = [name for name in _BY_GROUP if name in next(iter(groups.values()))[1].index]
+def _subgroup(cases: Decisions, statistics: Statistics, column: str, noun: str) -> list[Any]:
+    groups = statistics.subgroups[column]
+    names = [name for name in (*cases.task.reporter.headline, "kept", "kept_error") if name in statistics.scores.index]
 
     def cell(name: str, scores: pd.DataFrame) -> str:
         value, low, high = scores.loc[name]
@@ -195,12 +178,16 @@ def _subgroup(column: str, groups: dict[str, tuple[int, pd.DataFrame]], noun: st
         [value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)]
         for value, (count, scores) in groups.items()
     ]
-    return Table([column, noun, *(METRICS[name].title for name in names)], rows, f"By {column}, with 95% intervals.")
+    fate = next((risk.fate for risk in cases.task.risks() if risk.subject), "")
+    return [
+        Table([column, noun, *(METRICS[name].title for name in names)], rows, f"By {column}, with 95% intervals."),
+        shares.harms_table(statistics.harms[column], statistics.sources, column, fate),
+    ]
 
 
-def _shifts(shifts: dict[str, dict[str, float]]) -> Table:
+def _shifts(shifts: dict[str, dict[str, float]], metric: str) -> Table:
     table = pd.DataFrame.from_dict(shifts, orient="index")
-    names = [name for name in ("accuracy", "kept", "kept_error", "unfamiliar") if name in table]
+    names = [name for name in (metric, "kept", "kept_error", "unfamiliar") if name in table]
     spreads = [name for name in ("aleatoric", "epistemic") if table[name].notna().any()]
     rows = [
         [

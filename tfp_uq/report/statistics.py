@@ -12,15 +12,14 @@ import pandas as pd
 from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
-from tfp_uq.evaluation.calibration import CalibrationError
 from tfp_uq.evaluation.resampling import aurc_intervals, groups
+from tfp_uq.evaluation.selective import RiskCoverage
 from tfp_uq.io.numbers import read_numbers
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions
-from tfp_uq.report import calibration
 from tfp_uq.report.background import Background
-from tfp_uq.report.referral_figures import Curves, ranked_curves
+from tfp_uq.report.shares import Counted, Sources, harms
 
 _MOST_SUBGROUPS = 60
 _SUBGROUP_RESAMPLES = 400
@@ -29,12 +28,12 @@ _SUBGROUP_RESAMPLES = 400
 @dataclasses.dataclass(frozen=True, eq=False)
 class Statistics:
     scores: pd.DataFrame
-    before: CalibrationError
-    after: CalibrationError
-    curves: Curves
-    aurc: pd.DataFrame
-    lines: dict[str, pd.DataFrame]
-    classes: pd.DataFrame
+    own: dict[str, Any]  # the task's
+    curves: dict[str, RiskCoverage]
+    aurc: pd.DataFrame | None
+    sources: Sources
+    shares: Counted
+    harms: dict[str, Counted]  # by the subgroups' column
     patients: pd.DataFrame | None
     subgroups: dict[str, dict[str, tuple[int, pd.DataFrame]]]
     shifts: dict[str, dict[str, float]]
@@ -43,18 +42,20 @@ class Statistics:
     def of(
         cls, raw: Predictions, cases: Decisions, policy: Policy, subgroups: Sequence[str], background: Background
     ) -> Statistics:
-        by_subgroup = {column: _by_subgroup(cases, column) for column in subgroups}
-        patients, curves = cases.calibrated.columns.get("patient"), ranked_curves(cases)
+        reporter, patients = cases.task.reporter, cases.calibrated.columns.get("patient")
+        curves = _ranked_curves(cases) if reporter.counts_errors else {}
+        certifying = None if background.certifying is None else policy.apply(background.certifying)
+        sources = Sources.of(background.cases_are, cases, policy, certifying)
         return cls(
             evaluation.intervals(cases),
-            evaluation.calibration_error(raw),
-            evaluation.calibration_error(cases),
+            reporter.numbers(raw, cases),
             curves,
-            aurc_intervals(cases, list(curves)),
-            calibration.lines_of(cases),
-            cases.task.reporter.by_class(cases),
+            aurc_intervals(cases, list(curves)) if curves else None,
+            sources,
+            sources.count({name: reporter.shares(own) for name, own in sources.cases.items()}),
+            {column: _harms_by(sources, column) for column in subgroups},
             None if patients is None else means_by(cases, patients).drop(columns="set_coverage", errors="ignore"),
-            by_subgroup,
+            {column: _by_subgroup(sources, column) for column in subgroups},
             {
                 change: _under_shift(for_lone_images(policy).apply(shifted))
                 for change, shifted in background.shifts.items()
@@ -62,54 +63,38 @@ class Statistics:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        def ece(error: CalibrationError) -> dict[str, Any]:
-            return {name: getattr(error, name) for name in ("value", "variant", "bins", "cases", "noise_floor")}
-
         return {
             "metrics": self.scores.to_dict("index"),
-            "calibration_error": {"before": ece(self.before), "after": ece(self.after)},
-            "calibration_line": {name: line.to_dict("index") for name, line in self.lines.items()},
+            **{name: own.to_dict("index") if isinstance(own, pd.DataFrame) else own for name, own in self.own.items()},
             "risk_coverage": {
-                name: {
-                    "aurc": curve.aurc,
-                    "aurc_low": self.aurc.low[name],
-                    "aurc_high": self.aurc.high[name],
-                    "augrc": curve.augrc,
-                }
-                for name, curve in self.curves.items()
+                name: {"aurc": self.curves[name].aurc, "aurc_low": low, "aurc_high": high}
+                | {"augrc": self.curves[name].augrc}
+                for name, (_, low, high) in (() if self.aurc is None else self.aurc.iterrows())
             },
-            "by_class": self.classes.to_dict("index"),
+            "shares": self.shares,
             "by_patient": None if self.patients is None else self.patients.to_dict("index"),
             "by_subgroup": {
                 column: {value: {"cases": count, **scores.to_dict("index")} for value, (count, scores) in found.items()}
                 for column, found in self.subgroups.items()
             },
+            "missed_by_subgroup": self.harms,
             "shifts": self.shifts,
         }
 
 
 def means_by(cases: Decisions, by: np.ndarray) -> pd.DataFrame:
     """The metrics that are plain means, by group: quick for any number of groups."""
-    right, task = ~cases.wrong, cases.task
-    columns = {"accuracy": task.coding.is_exact(cases.prediction, cases.labels)}
-    if cases.refer is not None:
-        columns |= {"kept": ~cases.refer, "kept_error": np.where(cases.refer, np.nan, ~right)}
-        if task.knows_disease:
-            cleared = ~cases.refer & (task.missed(cases.prediction, cases.labels) > 0)
-            columns["missed"] = np.where(task.diseased(cases.labels), cleared, np.nan)
-    if cases.unfamiliar is not None:
-        columns["unfamiliar"] = cases.unfamiliar
-    if cases.prediction_set is not None:
-        columns["set_coverage"] = (cases.prediction_set >= task.coding.present(cases.labels)).all(axis=1)
-    grouped = pd.DataFrame(columns, dtype=float).groupby(by)
+    grouped = pd.DataFrame(cases.task.reporter.of_each_case(cases), dtype=float).groupby(by)
     return pd.concat([grouped.size().rename("cases"), grouped.mean()], axis=1)
 
 
-def subgroup_rows(column: np.ndarray, name: str) -> dict[str, np.ndarray]:
-    """The rows of each value or, where there are many numbers, of each quartile."""
-    found = groups(column)
-    if len(found) <= _MOST_SUBGROUPS:
-        return found
+def subgroup_rows(column: np.ndarray, name: str, reported: int | None = None) -> dict[str, np.ndarray]:
+    """The rows of each value or, where there are many numbers, of each quartile.
+
+    Only the first rows, which are `reported`, count towards the limit.
+    """
+    if len(found := groups(column[:reported])) <= _MOST_SUBGROUPS:
+        return groups(column)
     values = pd.Series(read_numbers(column, name))
     if values.notna().mean() < 0.5 or name in ("patient", "file"):
         raise InputError(f"Column '{name}' has {len(found):,} values; a subgroup may have {_MOST_SUBGROUPS}.")
@@ -118,10 +103,37 @@ def subgroup_rows(column: np.ndarray, name: str) -> dict[str, np.ndarray]:
     return found | ({"": np.flatnonzero(values.isna())} if values.hasnans else {})
 
 
-def _by_subgroup(cases: Decisions, column: str) -> dict[str, tuple[int, pd.DataFrame]]:
+def _ranked_curves(cases: Decisions) -> dict[str, RiskCoverage]:
+    """Of the scores worth one. Deciding for the most probable class makes `decision` the baseline again."""
+    names = list(cases.score_names)
+    if "top_probability" in names and np.allclose(cases.score("decision"), cases.score("top_probability"), 0, 1e-12):
+        names.remove("decision")
+    return {name: evaluation.risk_coverage(cases, name) for name in names}
+
+
+def _groups_in(sources: Sources, column: str) -> dict[str, dict[str, np.ndarray]]:
+    """Each source's rows in each group. The groups are made of all sources together, so that they agree."""
+    values = [
+        np.array(cases.calibrated.columns.get(column, [""] * len(cases)), object) for cases in sources.cases.values()
+    ]
+    ends = np.cumsum([0, *map(len, values)])
+    found = subgroup_rows(np.concatenate(values), column, ends[1])
+    return {
+        source: {name: rows[(start <= rows) & (rows < end)] - start for name, rows in found.items()}
+        for source, start, end in zip(sources.cases, ends, ends[1:], strict=False)
+    }
+
+
+def _harms_by(sources: Sources, column: str) -> Counted:
+    return sources.count({name: harms(sources.cases[name], own) for name, own in _groups_in(sources, column).items()})
+
+
+def _by_subgroup(sources: Sources, column: str) -> dict[str, tuple[int, pd.DataFrame]]:
+    name, cases = next(iter(sources.cases.items()))
     return {
         value: (len(rows), evaluation.intervals(cases[rows], resamples=_SUBGROUP_RESAMPLES))
-        for value, rows in subgroup_rows(cases.calibrated.columns[column], column).items()
+        for value, rows in _groups_in(sources, column)[name].items()
+        if len(rows)
     }
 
 
@@ -133,5 +145,5 @@ def _under_shift(cases: Decisions) -> dict[str, float]:
         found["unfamiliar"] = cases.unfamiliar.mean()
     if "label" in cases.calibrated.columns:
         scores = evaluation.metrics(cases)
-        found |= {name: scores[name] for name in ("accuracy", "kept_error") if name in scores}
+        found |= {name: scores[name] for name in (cases.task.reporter.headline[0], "kept_error") if name in scores}
     return found

@@ -1,38 +1,16 @@
-"""One look for every figure."""
+"""Figures as a page holds them: planned, and then rendered."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
-from matplotlib.ticker import PercentFormatter
 
-# The first six are Okabe and Ito's, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#444444", "#999933", "#882255")
-BLUE, RED = COLOURS[:2]
-GREY = "#888888"
-
-_SETTINGS: Any = {
-    "text.parse_math": False,  # a "$" in a class name is text
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "lines.linewidth": 1.5,
-    "pdf.fonttype": 42,
-}
+from tfp_uq.plots.style import BLUE, COLOURS, GREY, RED, NothingToDraw, as_percent, short, styled  # noqa: F401
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +36,61 @@ class RenderedFigure:
         (folder / f"{self.name}.pdf").write_bytes(self.pdf)
 
 
-@contextlib.contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's text still shows such names
-        yield
+@dataclasses.dataclass(frozen=True)
+class Planned:
+    """Panels that are not yet drawn.
+
+    Attributes:
+        draws: For each panel, a function of `ax`.
+        titles: In place of the panels' own.
+        legend: Where one legend stands for those of all panels that have the first one's entries.
+        is_stable: Whether it looks the same at any referral threshold, so that an earlier picture will do.
+    """
+
+    name: str
+    draws: Sequence[Callable[..., Any]]
+    caption: str
+    reading: str
+    height: float = 3.1
+    rows: int = 1
+    titles: Sequence[str] = ()
+    legend: Any = None
+    shares_axes: bool = False
+    is_stable: bool = False
+
+    def rendered(self, earlier: Path | None = None) -> RenderedFigure | None:
+        """`earlier` is a folder of figures of the same answers, under another threshold."""
+        if earlier and self.is_stable:
+            png, pdf = (earlier / f"{self.name}.{suffix}" for suffix in ("png", "pdf"))
+            if png.is_file() and pdf.is_file():
+                return RenderedFigure(self.name, self.caption, png.read_bytes(), pdf.read_bytes(), self.reading)
+        with styled():
+            try:
+                return RenderedFigure.of(self.name, self._drawn(), self.caption, self.reading)
+            except NothingToDraw:
+                return None
+
+    def _drawn(self) -> Figure:
+        columns = -(-len(self.draws) // self.rows)
+        figure, axes = panels(columns, self.rows, height=self.height)
+        for at, ax in enumerate(axes):
+            if at >= len(self.draws):
+                ax.remove()
+                continue
+            self.draws[at](ax=ax)
+            if self.titles:
+                ax.set_title(self.titles[at])
+            if self.shares_axes and at % columns:
+                ax.set(ylabel="", yticklabels=[])
+        if self.shares_axes:
+            figure.set_layout_engine("constrained", w_pad=0.14)  # or one panel's 100% meets the next one's 0%
+        if self.legend:
+            handles, labels = axes[0].get_legend_handles_labels()
+            for ax in figure.axes:
+                if ax.get_legend() and set(ax.get_legend_handles_labels()[1]) <= set(labels):
+                    ax.get_legend().remove()
+            figure.legend(handles, labels, loc=f"outside {self.legend}", ncols=1 if "right" in self.legend else 5)
+        return figure
 
 
 def panels(
@@ -70,23 +98,3 @@ def panels(
 ) -> tuple[Figure, Any]:
     figure = Figure((width, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
-
-
-def as_percent(axis: Any) -> None:
-    axis.set_major_formatter(PercentFormatter(1))
-
-
-def short(name: object, length: int = 18) -> str:
-    """With its end, which is often all that tells two long names apart."""
-    text, end = " ".join(str(name).split()), length // 3
-    return text if len(text) <= length else f"{text[: length - end - 1]}…{text[-end:]}"
-
-
-def significant(value: float) -> str:
-    """Two significant digits, so that a small uncertainty does not read as none."""
-    return "<0.0001" if 0 < value < 1e-4 else np.format_float_positional(value, 2, fractional=False, trim="-")
-
-
-def thinned(length: int, most: int = 400) -> np.ndarray:
-    """Evenly spread positions, with both ends: enough of a curve to draw it."""
-    return np.unique(np.linspace(0, length - 1, min(length, most)).round().astype(int))

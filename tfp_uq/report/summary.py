@@ -22,6 +22,8 @@ from tfp_uq.policy.wording import (
 )
 from tfp_uq.predictions import count_patients
 from tfp_uq.report.background import Background
+from tfp_uq.report.nouns import Nouns
+from tfp_uq.report.shares import over_the_limit
 from tfp_uq.report.statistics import Statistics
 from tfp_uq.tasks.risks import claim
 
@@ -29,7 +31,9 @@ _BY_CHANCE = 0.025
 _FEW_PATIENTS = 30
 
 
-def sentences(cases: Decisions, statistics: Statistics, policy: Policy, background: Background) -> list[str]:
+def sentences(
+    cases: Decisions, statistics: Statistics, policy: Policy, background: Background, nouns: Nouns
+) -> list[str]:
     def figure(name: str, style: str = ".1%") -> str:
         value, low, high = statistics.scores.loc[name]
         if np.isnan(value):
@@ -38,15 +42,18 @@ def sentences(cases: Decisions, statistics: Statistics, policy: Policy, backgrou
 
     patients = count_patients(cases.calibrated)
     of_patients = f" of {patients:,} patients" if patients and patients < len(cases) else ""
-    noun = f"{background.noun}s" if policy.units is None else f"units (one for each '{policy.units.column}')"
+    noun = cases_noun(policy, background.noun) + (f" (one for each '{policy.units.column}')" if policy.units else "")
     of = f"{len(cases):,} {background.cases_are} {noun}{of_patients}"
-    lines = cases.task.reporter.sentences(cases, statistics, policy, figure, of)
+    lines = list(map(nouns.of_cases, cases.task.reporter.sentences(cases, statistics, policy, figure, of)))
     if background.withdrawn:
-        return [*lines, background.withdrawn]
-    is_kept = cases.refer is not None and not cases.refer.all()
+        return [*lines, nouns.of_patients(background.withdrawn)]
+    is_kept = cases.refer is not None and not cases.refer.all() and cases.task.reporter.counts_errors
     unpromised = "No bound on this error is promised for new patients." * is_kept
     gain = policy.referral and if_healthy(policy.referral)
-    return [*lines, *filter(None, [promise(policy) or unpromised, rule_out_promise(policy), gain])]
+    return [
+        *lines,
+        *map(nouns.of_patients, filter(None, [promise(policy) or unpromised, rule_out_promise(policy), gain])),
+    ]
 
 
 def headline(policy: Policy, background: Background) -> str:
@@ -98,6 +105,12 @@ def warnings(cases: Decisions, statistics: Statistics, policy: Policy, backgroun
             f"These cases exceed a limit of the promise, by no more than chance explains: {listing(over, 10)}. "
             "The promise is about the population, and a sample of it varies."
         )
+    for column, counted in statistics.harms.items():
+        if worse := list(over_the_limit(counted, policy)):
+            cautions.append(
+                f"The promise is of all groups of '{column}' together, and some fare clearly worse: "
+                f"{listing(worse)}. --within certifies a rule inside each group."
+            )
     if scores.value.get("unfamiliar", 0) > 0.1:
         nouns = cases_noun(policy, background.noun)
         cautions.append(f"{scores.value['unfamiliar']:.0%} of these {nouns} are unlike those of training.")

@@ -15,7 +15,8 @@ from PIL import Image
 
 from tfp_uq import __version__
 from tfp_uq.io.manifest import Outputs
-from tfp_uq.report import page, planes
+from tfp_uq.plots import planes
+from tfp_uq.report import page
 from tfp_uq.report.folder import PAGE, check_folder
 from tfp_uq.tasks import Task
 
@@ -51,7 +52,7 @@ def most_urgent(table: pd.DataFrame, task: Task, group: str | None = None) -> pd
     referred = table[_is_referred(table)]
     undecided = _has_no_diagnosis(referred)
     decided = referred[~undecided]
-    decided = decided.iloc[np.argsort(-_urgency(decided, task), kind="stable")]
+    decided = decided.iloc[np.argsort(-task.reporter.urgency(decided), kind="stable")]
     shown = np.arange(len(decided)) < _MOST_SHOWN
     if group is not None:
         shown |= decided.groupby(group, dropna=False).cumcount().to_numpy() < _SHOWN_OF_EACH_GROUP
@@ -87,10 +88,7 @@ def write_worklist(
     cards = list(_cards(shown, pictures, task, group, of_units))
     summary = [f"{referred:,} of {total:,} {noun}{'s' * (total != 1)} {'is' if referred == 1 else 'are'} referred."]
     if cards:
-        order = "by probability of disease, the highest first"
-        if not task.knows_disease:
-            order = "by doubt, the greatest first, since the study does not say which classes are disease"
-        summary.append(f"Whatever has no diagnosis comes first. The rest are ordered {order}.")
+        summary.append(f"Whatever has no diagnosis comes first. The rest are ordered {task.reporter.order}.")
     if left_out := max(referred - (len(shown) if counts is None else int((~_has_no_diagnosis(shown)).sum())), 0):
         of_each = "" if group is None else f", and at least the first {_SHOWN_OF_EACH_GROUP} of each {group}"
         summary.append(
@@ -124,11 +122,6 @@ def _has_no_diagnosis(table: pd.DataFrame) -> np.ndarray:
     return (table.prediction.isna() | is_blank | is_unread).to_numpy(bool)
 
 
-def _urgency(table: pd.DataFrame, task: Task) -> np.ndarray:
-    probabilities = table[[f"p_{name}" for name in task.names]].to_numpy(float)
-    return task.risk(probabilities) if task.knows_disease else 1 - probabilities.max(axis=1)
-
-
 def _cards(
     shown: pd.DataFrame, pictures: Pictures, task: Task, group: str | None, of_units: bool
 ) -> Iterator[dict[str, Any]]:
@@ -139,9 +132,10 @@ def _cards(
         some = labels[start : start + _PICTURES_AT_ONCE]
         if (images := pictures(some)) is not None:
             encoded |= {label: _data_url(image) for label, image in zip(some, images, strict=True) if image is not None}
-    rows = zip(shown.index, shown.to_dict("records"), _has_no_diagnosis(shown), _urgency(shown, task), strict=True)
+    reporter = task.reporter
+    rows = zip(shown.index, shown.to_dict("records"), _has_no_diagnosis(shown), reporter.urgency(shown), strict=True)
     for label, row, undecided, urgency in rows:
-        facts = {} if undecided else task.reporter.card(row, urgency)
+        facts = {} if undecided else reporter.card(row, urgency)
         if of_units:
             facts["Cases"] = f"{int(row['images']):,}"
         yield {

@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from tfp_uq import __version__, evaluation
+from tfp_uq import __version__
 from tfp_uq.data.units import column_named, unit_numbers
 from tfp_uq.decisions import Decisions
+from tfp_uq.errors import Notice
 from tfp_uq.io.storage import PathLike, write_json
 from tfp_uq.io.tables import find_column
 from tfp_uq.policy import Policy
@@ -23,11 +23,12 @@ from tfp_uq.report import page, paper, summary
 from tfp_uq.report.background import Background
 from tfp_uq.report.context import InContext
 from tfp_uq.report.folder import PAGE, REPORT, check_folder, withdraw_report, writing_page
+from tfp_uq.report.nouns import Nouns
 from tfp_uq.report.opening import thousand
+from tfp_uq.report.people import flow_in
 from tfp_uq.report.privacy import Shown, as_shown
 from tfp_uq.report.sections import sections
 from tfp_uq.report.statistics import Statistics
-from tfp_uq.report.style import styled
 
 FILES = ("metrics.json", "predictions.csv")
 
@@ -75,9 +76,8 @@ def write_report(
         identifiers: Show file names and patient IDs on the page. Otherwise only `predictions.csv` has them.
     """
     policy = policy or Policy.of(predictions.task.under())
-    return compose(
-        predictions, policy.apply(predictions), policy, Background(), out, subgroups, Shown.of(anonymous, identifiers)
-    )
+    background, shown = Background(flow={"test": flow_in(predictions)}), Shown.of(anonymous, identifiers)
+    return compose(predictions, policy.apply(predictions), policy, background, out, subgroups, shown)
 
 
 def subgroup_columns(columns: Sequence[str], subgroups: Sequence[str]) -> list[str]:
@@ -99,6 +99,8 @@ def compose(
     subgroups = subgroup_columns(list(raw.columns), subgroups)
     if policy.groups and policy.goals and policy.goals.within:
         subgroups = list(dict.fromkeys([column_named(raw.columns, policy.goals.within, ""), *subgroups]))
+    cautions = [text for warning in background.warnings for text in (warning, Notice.of(warning).anonymous)]
+    nouns = Nouns.of(raw, policy, background.audit, [*cautions, *background.facts.values()])
     in_context = InContext.of(raw, cases, background.context)
     if policy.units is not None and raw.unit is None:
         check_labels(raw.columns, policy.task, policy.units.column)
@@ -111,20 +113,20 @@ def compose(
         withdraw_report(out)
     withdrawn = background.withdrawn or summary.contradiction(cases, policy)
     background = dataclasses.replace(background, withdrawn=withdrawn)
-    methods = paper.methods(cases, policy, background)
-    table, cases, background = as_shown(cases, background, subgroups, policy.columns, shown)
+    methods = nouns.of_patients(paper.methods(cases, policy, background))
+    table, cases, background = as_shown(cases, background, subgroups, policy.columns, shown, nouns.patient)
     statistics = Statistics.of(raw, cases, policy, subgroups, background)
-    sentences = summary.sentences(cases, statistics, policy, background)
-    warnings = summary.warnings(cases, statistics, policy, background)
+    sentences = summary.sentences(cases, statistics, policy, background, nouns)
+    warnings = list(map(nouns.of_patients, summary.warnings(cases, statistics, policy, background)))
     if in_context is not None and not withdrawn:
         sentences.append(in_context.sentence())
     sentences += background.findings
-    with styled():
-        content = sections(raw, cases, policy, statistics, background, in_context)
+    content = sections(raw, cases, policy, statistics, background, in_context, nouns)
     headings = [heading for heading, blocks in content.items() if blocks]
-    content["For a paper"] = paper.blocks(methods, headings, background.cases_are == "outside")
+    content["For a paper"] = paper.blocks(methods, headings, background, nouns)
     noun = f"{background.cases_are} {cases_noun(policy, background.noun)}"
-    opening = page.Opening(background.subject, thousand(cases, noun), summary.headline(policy, background))
+    promised = nouns.of_patients(summary.headline(policy, background))
+    opening = page.Opening(background.subject, thousand(cases, noun, nouns.case), promised)
     below = [sentence for sentence in sentences if sentence != opening.promise]
 
     with writing_page(out, REPORT, below, warnings, content, opening) as stage:
@@ -140,8 +142,6 @@ def compose(
                 "summary": sentences,
                 "warnings": warnings,
                 **statistics.to_dict(),
-                "confusion_matrix": evaluation.confusion_matrix(cases).to_numpy(),
-                "confusion_matrix_kept": _of_kept(cases),
                 "methods": methods,
                 "policy": policy.to_dict(),
                 "context": in_context and in_context.to_dict(),
@@ -152,12 +152,6 @@ def compose(
             },
         )
     return Report(out / PAGE, sentences, warnings, statistics.scores, content)
-
-
-def _of_kept(cases: Decisions) -> np.ndarray | None:
-    if cases.refer is None or cases.refer.all():
-        return None
-    return evaluation.confusion_matrix(cases[~cases.refer]).to_numpy()
 
 
 def _showing_units(raw: Predictions, policy: Policy, column: str, background: Background) -> Background:

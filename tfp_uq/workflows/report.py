@@ -10,12 +10,14 @@ import numpy as np
 
 from tfp_uq.data.arrays import read_npz
 from tfp_uq.data.audit import OF_THE_SPLIT
-from tfp_uq.data.cases import Cases, counts_of, without_columns
+from tfp_uq.data.cases import Cases, without_columns
+from tfp_uq.data.characteristics import flow_of
 from tfp_uq.data.overlap import without_chosen
 from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
 from tfp_uq.errors import InputError, Notice
+from tfp_uq.plots.style import NothingToDraw
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.background import Background
 from tfp_uq.report.folder import check_folder, withdraw_report
@@ -47,10 +49,18 @@ def check_stored(study: StudyContents, columns: Sequence[str]) -> None:
 
 
 def report_test_part(
-    study: StudyContents, out: Path, subgroups: Sequence[str], shown: Shown = Shown.IMAGES, images: Images | None = None
+    study: StudyContents,
+    out: Path,
+    subgroups: Sequence[str],
+    shown: Shown = Shown.IMAGES,
+    images: Images | None = None,
+    earlier: Path | None = None,
 ) -> Report:
+    """`earlier` is a folder of figures of the same answers, under another threshold."""
     check_stored(study, subgroups)
     predictions, record = study.predictions("test"), study.record
+    if earlier and (earlier / "gallery_extremes.png").is_file():  # so the images may have moved away since
+        images = _not_read
     images = images or _stored_images(study, predictions)
     absent = (
         []
@@ -61,6 +71,8 @@ def report_test_part(
         _background(study, images),
         findings=[f"{topic}: {record.account.facts[topic]}" for topic in FINDINGS if topic in record.account.facts],
         audit=record.audit,
+        certifying=_certifying(study),
+        earlier=earlier,
         warnings=record.account.warnings + record.audit["warnings"] + absent,
         shifts={name: study.unpacked(f"shift_{at}") for at, name in enumerate(record.shifts)},
     )
@@ -86,7 +98,7 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
         model=model_sentences(study.record, study.one_member),
         flow={
             **{part: counts for part, counts in background.flow.items() if part != "test"},
-            "outside set": counts_of(cases),
+            "outside set": flow_of(cases),
         },
         audit=dataclasses.asdict(cases.audit),
         withdrawn=drifted and _DRIFTED,
@@ -123,6 +135,17 @@ def _background(study: StudyContents, images: Images | None) -> Background:
         images=images,
         maps=maps,
     )
+
+
+def _certifying(study: StudyContents) -> Predictions | None:
+    try:
+        return study.certifying()
+    except InputError:  # they were not stored, or all lie in other parts too
+        return None
+
+
+def _not_read(rows: np.ndarray) -> np.ndarray:
+    raise NothingToDraw("The images are not read again.")
 
 
 def _stored_images(study: StudyContents, predictions: Predictions) -> Images | None:

@@ -7,26 +7,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 from tfp_uq import evaluation
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import listing
 from tfp_uq.evaluation.calibration import BINS, calibration_of
 from tfp_uq.io.names import SEPARATOR
+from tfp_uq.plots.probabilities import Risks
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import patient_numbers
-from tfp_uq.report.calibration import Risks
+from tfp_uq.report import figures, shares
 from tfp_uq.report.page import Table, chance
-from tfp_uq.report.performance_figures import READING_CURVES
 from tfp_uq.report.sections import metrics_table
 from tfp_uq.report.statistics import Statistics
-from tfp_uq.report.style import GREY, RenderedFigure, panels, short, thinned
 from tfp_uq.tasks.classes.report import Reporter
-from tfp_uq.tasks.findings.metrics import judged_labels
 
 FEWEST_TO_JUDGE = 20  # patients with a finding
-_MOST_NAMED, _MOST_DRAWN = 14, 10
+_MOST_NAMED = 14
 
 _TITLES = {
     "accuracy": "Cases with every finding right",
@@ -40,7 +37,10 @@ _TITLES = {
 class FindingsReporter(Reporter):
     outputs: ClassVar[str] = "findings, of which a case can have several"
     has_slide_maps: ClassVar[bool] = False  # a map has one colour for a patch
-    legend: ClassVar[str] = " With several labels, p is the least settled one's, and the map the likeliest one's."
+    legend: ClassVar[str] = (
+        "p is the probability of the least settled finding's outcome, and any map is of the likeliest finding. A and E "
+        "are aleatoric and epistemic uncertainty."
+    )
     meanings: ClassVar[str] = (
         "With several labels, accuracy is the share of cases with every finding right. Sensitivity, specificity, "
         "precision and NPV are of any finding against none. The other figures of a class, and the Brier score, are "
@@ -54,8 +54,8 @@ class FindingsReporter(Reporter):
             {"cases": (labels == 1).sum(axis=0), "unknown": (labels < 0).sum(axis=0)}, list(cases.class_names)
         )
         table["too_few"] = [len(np.unique(patients[own])) < FEWEST_TO_JUDGE for own in labels.T == 1]
-        for name, figures in evaluation.by_label(cases).groupby(level="figure", sort=False):
-            table[[name, f"{name}_low", f"{name}_high"]] = figures.to_numpy()
+        for name, found in evaluation.by_label(cases).groupby(level="figure", sort=False):
+            table[[name, f"{name}_low", f"{name}_high"]] = found.to_numpy()
         with np.errstate(invalid="ignore"):
             table["ece_noise_floor"] = [
                 calibration_of(stated[own >= 0], own[own >= 0] == 1, BINS, "").noise_floor
@@ -69,7 +69,7 @@ class FindingsReporter(Reporter):
     def sentences(
         self, cases: Decisions, statistics: Statistics, policy: Policy, figure: Callable[..., str], of: str
     ) -> list[str]:
-        table = statistics.classes
+        table = statistics.own["by_class"]
         task, labels, judged = cases.task, cases.labels, table.dropna(subset="auc")
         lines = [
             f"On {of}, the mean ROC-AUC over {len(judged)} findings is {figure('auc', '.3f')}, and all of a case's "
@@ -107,7 +107,7 @@ class FindingsReporter(Reporter):
         def named(rows: pd.DataFrame) -> str:
             return listing(map(repr, rows.index), 30)
 
-        said, table = [], statistics.classes
+        said, table = [], statistics.own["by_class"]
         if len(few := table[table.too_few]):
             counts = listing((f"{name!r} ({count:,})" for name, count in few.cases.items()), 30)
             said.append(
@@ -129,9 +129,29 @@ class FindingsReporter(Reporter):
             said.append(f"Rule-out missed over {100 * policy.rule_out_bound.target:g}% here for {counts}. {why}")
         return said
 
+    def shares(self, cases: Decisions) -> shares.Rows:
+        rows = {}
+        for at, (name, truth, decided) in enumerate(
+            zip(self.task.names, cases.labels.T, cases.prediction.T, strict=True)
+        ):
+            rows[name] = {"Sensitivity": (decided == 1, truth == 1), "Specificity": (decided == 0, truth == 0)}
+            if cases.refer is not None:
+                rows[name]["Missed and not referred"] = (decided == 0) & ~cases.refer, truth == 1
+            if cases.prediction_set is not None:
+                rows[name]["Wrongly ruled out"] = ~cases.prediction_set[:, at], truth == 1
+        return rows
+
     def performance(self, cases: Decisions, statistics: Statistics, policy: Policy) -> list[Any]:
-        table, overall = statistics.classes, metrics_table(cases, statistics, self.meanings, _TITLES)
-        return [_findings(table, policy), _decisions(table), _kept_outcomes(cases), _curves(cases), overall]
+        table = statistics.own["by_class"]
+        caption = "Each finding at its own threshold. Sensitivity and specificity are before any referral."
+        return [
+            _findings(table, policy),
+            shares.table(statistics.shares, statistics.sources, "Finding", caption),
+            _doubts(table),
+            _kept_outcomes(cases),
+            figures.curves(cases, has_benefit=False),
+            metrics_table(cases, statistics, f"{self.meanings} {self.of_metrics(cases)}", _TITLES),
+        ]
 
     def stated_risks(self, cases: Decisions) -> Risks:
         return {name: (cases.probabilities[:, at], cases.labels[:, at]) for at, name in enumerate(self.task.names)}
@@ -183,24 +203,17 @@ def _findings(table: pd.DataFrame, policy: Policy) -> Table:
     return Table(header, rows, caption)
 
 
-def _decisions(table: pd.DataFrame) -> Table:
+def _doubts(table: pd.DataFrame) -> Table:
     means = {
         "in_doubt": ("In doubt", ".0%"),
         "aleatoric": ("Mean aleatoric", ".2g"),
         "epistemic": ("Mean epistemic", ".2g"),
     }
     shown = {name: look for name, look in means.items() if name in table and table[name].notna().any()}
-    rows = [
-        [
-            name,
-            *(_cell(row, at, ".0%") for at in ("sensitivity", "specificity")),
-            *(f"{row[at]:{style}}" for at, (_, style) in shown.items()),
-        ]
-        for name, row in table.iterrows()
-    ]
-    caption = "Each finding at its own threshold, before any referral."
+    rows = [[name, *(f"{row[at]:{style}}" for at, (_, style) in shown.items())] for name, row in table.iterrows()]
+    caption = "Each finding's uncertainty."
     caption += " In doubt is the share of cases whose referral names it." * ("in_doubt" in shown)
-    return Table(["Finding", "Sensitivity", "Specificity", *(title for title, _ in shown.values())], rows, caption)
+    return Table(["Finding", *(title for title, _ in shown.values())], rows, caption)
 
 
 def _kept_outcomes(cases: Decisions) -> Table | None:
@@ -210,32 +223,3 @@ def _kept_outcomes(cases: Decisions) -> Table | None:
     header = ["Finding", *(name.replace("_", " ").capitalize() for name in counts)]
     rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts.iterrows()]
     return Table(header, rows, "The outcomes of each finding after referral, among the kept cases.")
-
-
-def _drawn(cases: Decisions) -> tuple[list[tuple[str, np.ndarray, np.ndarray]], str]:
-    """The commonest labels, each with its known cases' truth and probability, and a phrase for which they are."""
-    labels = cases.labels
-    judged = sorted(judged_labels(labels), key=lambda at: -(labels[:, at] == 1).sum())
-    known = {at: labels[:, at] >= 0 for at in sorted(judged[:_MOST_DRAWN])}
-    drawn = [
-        (short(cases.class_names[at]), labels[rows, at] == 1, cases.probabilities[rows, at])
-        for at, rows in known.items()
-    ]
-    return drawn, "each finding" if len(judged) <= _MOST_DRAWN else f"the {_MOST_DRAWN} commonest findings"
-
-
-def _curves(cases: Decisions) -> RenderedFigure | None:
-    drawn, which = _drawn(cases)
-    if not drawn:
-        return None
-    figure, (roc, recall) = panels(2, height=3.6)
-    for name, truth, probability in drawn:
-        false_rate, true_rate, _ = roc_curve(truth, probability)
-        roc.plot(false_rate[thinned(len(true_rate))], true_rate[thinned(len(true_rate))], label=f" {name}")
-        precisions, recalls, _ = precision_recall_curve(truth, probability)
-        recall.plot(recalls[thinned(len(recalls))], precisions[thinned(len(recalls))], drawstyle="steps-post")
-    roc.plot([0, 1], [0, 1], ":", color=GREY)
-    roc.set(title="ROC", xlabel="1 - specificity", ylabel="Sensitivity")
-    recall.set(title="Precision and recall", xlabel="Sensitivity", ylabel="Precision", ylim=(-0.03, 1.03))
-    figure.legend(loc="outside right center")
-    return RenderedFigure.of("curves", figure, f"ROC and precision-recall curves of {which}.", READING_CURVES)
