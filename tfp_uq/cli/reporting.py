@@ -24,7 +24,9 @@ def declare_commands(declare: Declare) -> None:
     options.add_labels(parser)
     options.add_policy(parser)
 
-    parser = declare(policy, "show a study's policy, or set another target without training again")
+    parser = declare(
+        policy, "show a study's policy, or set another target or --per (none lifts it) without training again"
+    )
     options.add_study(parser)
     options.add_policy(parser)
 
@@ -58,6 +60,8 @@ def policy(given: Given) -> None:
 
     study = opened_study(given)
     earlier = study.policy
+    if given.get("per") == "none":
+        given["per"] = None
     if given:
         study.set_policy(**given)
     print(describe_policy(study, earlier))

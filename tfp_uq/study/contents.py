@@ -18,6 +18,7 @@ from tfp_uq.io.startup import before_keras
 from tfp_uq.policy import Policy
 from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files
+from tfp_uq.study.migrations import stand_in_column
 from tfp_uq.study.record import Record
 
 if TYPE_CHECKING:
@@ -107,7 +108,10 @@ class StudyContents:
     def unpacked(self, prefix: str) -> Predictions:
         if f"{prefix}/logits" not in self.arrays:
             raise InputError(f"{self.path / files.ARRAYS} is damaged: it lacks the '{prefix}' predictions.")
-        return files.unpacked(prefix, self.arrays, self.policy.task)
+        cases = files.unpacked(prefix, self.arrays, self.policy.task)
+        if (name := stand_in_column(self.record.audit)) and name not in cases.columns:
+            return cases.with_columns(**{name: cases.columns.get("patient")})
+        return cases
 
     def with_record(self, **changes: Any) -> StudyContents:
         changed = StudyContents(dataclasses.replace(self.record, **changes), self.path)

@@ -1,5 +1,6 @@
 """Every change of the stored format, as functions from old JSON to today's. Nothing is written."""
 
+import re
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -43,6 +44,13 @@ def _notice(text: str) -> dict[str, str] | None:
     if text.startswith("No patients are known, so each"):
         return {"text": text, "kind": STAND_IN, "anonymous": text.partition(" --")[0]}
     return None
+
+
+def stand_in_column(audit: Mapping[str, Any]) -> str | None:
+    """The column that was taken for the patient. Earlier studies stored it as `patient` alone."""
+    notes = "\n".join(audit.get("notes", ()))
+    found = re.search("^No patients are known, so each '(.+)' counts as a patient", notes, re.MULTILINE)
+    return found[1] if found and "PatientID groups" not in notes else None
 
 
 def current_policy(stored: Mapping[str, Any]) -> Mapping[str, Any]:
