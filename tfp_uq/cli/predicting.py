@@ -61,7 +61,7 @@ def predict(given: Given) -> int:
     study, files = study_and_images(given, may_be_onnx=True)
     paths: Given = {name: Path(path) for name, path in take(given, ("out", "images_out", "worklist")).items()}
     request = Request(**paths, **take(given, ("context", "stop_early")), is_shard=is_shard)
-    print(*predict_to_files(study, files, request), sep="\n")
+    print(*predict_to_files(study, files, request)[1], sep="\n")
     return list_unreadable(files)
 
 

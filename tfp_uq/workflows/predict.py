@@ -60,8 +60,8 @@ def _check(study: StudyContents, files: Listed, request: Request) -> None:
         prepared(policy, Predictions(blank, columns=dict(files.table.items())))
 
 
-def predict_to_files(study: StudyContents, files: Listed, request: Request) -> list[str]:
-    """Returns what to tell the user."""
+def predict_to_files(study: StudyContents, files: Listed, request: Request) -> tuple[pd.DataFrame, list[str]]:
+    """Returns the table, and what to tell the user."""
     _check(study, files, request)
     policy = study.context_policy if request.context else study.policy
     stopped: np.ndarray | bool = False
@@ -100,7 +100,7 @@ def predict_to_files(study: StudyContents, files: Listed, request: Request) -> l
         lines.append(f"Worklist: {page}")
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=2)
-    return lines
+    return table, lines
 
 
 def _tally(table: pd.DataFrame, noun: str) -> str:
