@@ -15,6 +15,7 @@ from tfp_uq.data.splitting import SHARES, assign_parts
 from tfp_uq.errors import InputError
 from tfp_uq.inputs.feeding import chunk_length, prefetched
 from tfp_uq.inputs.input import Input
+from tfp_uq.io.display import rows_as_html
 from tfp_uq.io.names import PARTS
 from tfp_uq.tasks import Task
 
@@ -104,6 +105,14 @@ class Cases:
         """
         check_classes(self)
         return split_as(self, assign_parts(self.table, shares, seed, self.labels))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each case: its file, its label as text, and what else is known of it."""
+        table = self.table.drop(columns=["digest", "copy_group"], errors="ignore").reset_index(drop=True)
+        return table.assign(label=self.task.coding.texts(self.table.label.to_numpy()))
+
+    def _repr_html_(self) -> str:
+        return rows_as_html(self.to_frame(), repr(self))
 
     def __repr__(self) -> str:
         counts = counts_of(self)

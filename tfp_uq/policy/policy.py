@@ -14,6 +14,7 @@ from tfp_uq.data.splitting import check_apart
 from tfp_uq.decisions import WEIGHTED, Decisions
 from tfp_uq.errors import InputError, InputWarning, Notice, listing
 from tfp_uq.formulas import Array
+from tfp_uq.io.display import facts_as_html
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import parsed, plain
 from tfp_uq.policy.certifier import Bound
@@ -207,6 +208,9 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"Policy({list(self.class_names)}, steps {[step.name for step in self.steps]})"
+
+    def _repr_html_(self) -> str:
+        return facts_as_html(describe(self))
 
     def __str__(self) -> str:
         return "\n".join(f"{topic}: {text}" for topic, text in describe(self).items())

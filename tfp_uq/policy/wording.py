@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from tfp_uq.data.units import unit_noun
+
 if TYPE_CHECKING:
     from tfp_uq.policy.policy import Policy
 
@@ -38,7 +40,7 @@ def describe(policy: Policy) -> dict[str, str]:
 
 
 def cases_noun(policy: Policy, noun: str = "case") -> str:
-    return f"{noun}s" if policy.units is None else "units"
+    return f"{noun if policy.units is None else unit_noun(policy.units.column) or 'unit'}s"
 
 
 def promise(policy: Policy) -> str | None:

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfp_uq.data.cases import Cases, Split, counts_of, source_of
+from tfp_uq.data.cases import Cases, Split, source_of
+from tfp_uq.data.characteristics import flow_of
 from tfp_uq.data.folds import pooled
-from tfp_uq.data.units import used_columns
+from tfp_uq.data.units import unit_columns, used_columns
 from tfp_uq.inference.contributions import contributions
 from tfp_uq.inference.graph import Graph
 from tfp_uq.inference.prediction import remember
@@ -45,7 +46,9 @@ def make_study(
     Args:
         members: Of a cross-fitted study, each member with the cases that it held out. Those certify.
     """
-    split, members = _with_used_columns(split, members, [*subgroups, goals.per, goals.within])
+    split, members = _with_used_columns(
+        split, members, [*subgroups, goals.per, goals.within, *unit_columns(split.test.table)]
+    )
     training = pooled(split) if members else split.train
     predictor = dataclasses.replace(predictor, preprocessing=training.preprocessing, task=training.task)
     members = [(dataclasses.replace(member, preprocessing=training.preprocessing), cases) for member, cases in members]
@@ -68,9 +71,9 @@ def make_study(
     for prefix, predictions in (parts | {f"shift_{at}": each for at, each in enumerate(shifts.values())}).items():
         arrays |= files.packed(prefix, predictions)
 
-    flow = {name: counts_of(part) for name, part in split._asdict().items()}
+    flow = {name: flow_of(part) for name, part in split._asdict().items()}
     if members:
-        flow = {"train and calibration": counts_of(training), "validation": flow["validation"], "test": flow["test"]}
+        flow = {"train and calibration": flow_of(training), "validation": flow["validation"], "test": flow["test"]}
     facts = account.facts | general_facts(training, len(parts["test"].logits), predictor.seed)
     facts |= contributions(reader, training, split.validation, split.test)
     origin = source_of(split.test).origin

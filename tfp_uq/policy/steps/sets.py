@@ -63,7 +63,7 @@ class Sets(Floors):
         return {
             "Prediction sets": "Conformal, from calibration cases: they hold the true class for at least "
             f"{percent(policy.goals.coverage)} of {f'the {cases} of each class' if self.per_class else f'all {cases}'} "
-            f"on average. Where patients have several {cases}, these are pooled and the rate is approximate."
+            f"on average. Where cases share a patient, the rate is approximate."
         }
 
 
