@@ -14,9 +14,10 @@ validation:
   unrecognized_links: warn
 extra_css: [site.css]
 nav:
-  - Start: [index.md, tutorial.md, glossary.md]
-  - Making a study: [data.md, images.md, volumes.md, bags.md, bring.md, models.md, own-model.md, tuning.md, grades.md, labels.md, units.md]
-  - Understanding it: [referral.md, report.md]
-  - Using it: [slides.md, serving.md, monitoring.md, new-site.md, speed.md, scaling.md]
-  - Evidence: [results.md, methods.md]
-  - Reference: [commands.md, {Python API: api.md}, formats.md, terms.md, from-tfp.md, contributing.md]
+  - Start: [index.md, tutorial.md]
+  - What you bring: [data.md, images.md, slides.md, bags.md, volumes.md, embeddings.md, covariates.md, own-model.md]
+  - What you ask: [units.md, grades.md, findings.md]
+  - What you get: [referral.md, report.md, results.md]
+  - Training: [models.md, python.md, scaling.md]
+  - Putting it to use: [export.md, monitoring.md, new-site.md]
+  - Reference: [commands.md, {Python API: api.md}, formats.md, terms.md]

@@ -36,6 +36,7 @@ def commands() -> Iterator[str]:
         if groups:
             links = (f"[{title}](#{title}-options)" for title in (group.title.split()[0] for group in groups))
             yield f"It also takes these options: {', '.join(links)}."
+        yield escaped(parser.epilog or "").strip()
         shared = {group.title: group._group_actions for group in groups} | shared
     for title, actions in sorted(shared.items()):
         name, _, remark = title.partition(" ")

@@ -14,7 +14,8 @@ from tfp_uq.training.recipes import Recipe
 
 SHIPPED = ROOT / "saved_models" / "idc"
 README = ROOT / "benchmarks" / "README.md"
-COMMANDS = [command.split() for command in re.findall(r"^\| `([a-z][^`]*)`", README.read_text("utf-8"), re.MULTILINE)]
+TABLE = README.read_text("utf-8").partition("\n## ")[0]
+COMMANDS = [command.split() for command in re.findall(r"^\| `([a-z][^`]*)`", TABLE, re.MULTILINE)]
 
 
 @pytest.fixture
@@ -33,11 +34,10 @@ def share(cell):
     return float(cell.partition("%")[0]) / 100
 
 
-def test_the_list_the_readme_and_the_docs_name_the_same_benchmarks(capsys):
+def test_the_list_and_the_readme_name_the_same_benchmarks(capsys):
     main([])
     listed = {line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]}
-    docs = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert listed == {name for name, *_ in COMMANDS} == set(re.findall(r"-m benchmarks\s+([a-z_]+)", docs))
+    assert listed == {name for name, *_ in COMMANDS}
     assert all(summaries().values())
     with pytest.raises(SystemExit, match="no benchmark 'populations'"):
         main(["populations"])

@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, save, write_patients
+from tests.helpers import ROOT, read_csv, write_patients
 from tfp_uq.cli.parser import make_parser
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "saved_models" / "idc" / "MODEL_CARD.md"]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*MANUAL, *sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", ROOT / "saved_models/idc/MODEL_CARD.md"]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -16,13 +17,10 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_patients(tmp_path / "images", patients=10, each=4)
-    for name in ("plane1.png", "plane2.png"):
-        save(tmp_path / name)
-    (tmp_path / "saved_models").symlink_to(ROOT / "saved_models")
     return tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_examples_run_commands_parse_and_links_lead_somewhere(page, workplace):
     text = page.read_text("utf-8")
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL) * (page != TUTORIAL):
@@ -36,15 +34,28 @@ def test_examples_run_commands_parse_and_links_lead_somewhere(page, workplace):
 
 def test_the_tutorial_can_be_followed_from_top_to_bottom(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    names = {}
     for example, command in re.findall(
         r"```python\n(.*?)```|^    tfp-uq ([^\n]*)", TUTORIAL.read_text("utf-8"), re.S | re.M
     ):
-        exec(example, names)
+        exec(example, {})
         if command:
             status, printed = cli(*shlex.split(command), *["--epochs", 3, "--folds", 1] * command.startswith("train"))
             assert status == 0, printed
-    assert names["reply"]["refer_reason"].numpy().tolist() == [b"unfamiliar"]
+    assert read_csv("decisions.csv").set_index("file").refer_reason["new/noise.png"] == "unfamiliar"
+
+
+def test_the_manual_stays_short():
+    written = (page.read_text("utf-8") for page in MANUAL if page.name not in ("api.md", "commands.md"))
+    assert sum(len(text.split()) for text in written) <= 12_000
+
+
+def test_each_commands_help_ends_with_its_details(capsys):
+    details = sorted((ROOT / "tfp_uq" / "cli" / "details").glob("*.txt"))
+    assert details
+    for path in details:
+        with pytest.raises(SystemExit, match="0"):
+            make_parser().parse_args([path.stem, "--help"])
+        assert capsys.readouterr().out.endswith(path.read_text("utf-8"))
 
 
 def test_the_reference_is_that_of_the_source():
