@@ -39,7 +39,12 @@ def test_every_metric_has_an_interval_that_covers():
     cells = pd.concat(coverage(POPULATIONS[name], runs, paired_runs=12, units=10_000) for name, runs in plans.items())
     cells = cells.assign(missed=cells.too_low + cells.too_high)
     pooled = cells.groupby(["kind", "metric"])[["defined", "missed"]].sum()
-    assert set(pooled.index[pooled.defined >= 30]) == {(kind, at) for kind in ("value", "difference") for at in METRICS}
+    assert set(pooled.index[pooled.defined >= 30]) == {
+        (kind, at)
+        for kind in ("value", "difference")
+        for at in METRICS
+        if METRICS[at].measure is not Metric._field_defaults["measure"]
+    }
     for counts in (cells, pooled):
         assert counts[counts.missed > stats.binom.ppf(0.999, counts.defined, 0.05)].empty
     assert cells.query("kind == 'value'").widening.groupby("metric").min().max() < 1.7

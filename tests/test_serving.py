@@ -27,7 +27,8 @@ from tests.test_inference import everything_random
 from tfp_uq.data import Preprocessing
 from tfp_uq.exports import savedmodel as signatures
 from tfp_uq.exports import writing as exporting
-from tfp_uq.exports.answering import SERVED_REASONS, Served, decide, observe, without_nan
+from tfp_uq.exports.answering import SERVED_REASONS, Served, decide, observe
+from tfp_uq.exports.outputs import without_nan
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.image.gate import accepted_sides
@@ -227,7 +228,7 @@ def test_the_answer_needs_no_signature_and_refers_an_output_that_is_not_finite()
     )
     np.testing.assert_allclose(outputs["probabilities"], [[0.1, 0.3, 0.6], [np.nan] * 3], atol=1e-6)
     assert "model's output" in SERVED_REASONS[outputs["reason"][1]]
-    strict = {name: values.numpy() for name, values in without_nan(outputs).items()}
+    strict = {name: values.numpy() for name, values in without_nan(outputs, keras.ops).items()}
     assert as_rest_reply(strict)["has_prediction"] == [True, False]
     assert not strict["has_epistemic"].any() and not strict["has_unfamiliarity"].any()
 

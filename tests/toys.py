@@ -76,14 +76,14 @@ class Triage(Task):
 
 @dataclasses.dataclass(frozen=True)
 class Modesty(Step):
-    """No logit goes past the size of the usual one on validation."""
+    """No logit goes past all but the largest on validation."""
 
     name = "modesty"
     limit: float
 
     @classmethod
     def fit(cls, parts):
-        return cls(float(np.median(np.abs(parts.validation.calibrated.logits))))
+        return cls(float(np.quantile(np.abs(parts.validation.calibrated.logits), 0.95)))
 
     def calibrate(self, logits, xp=np):
         return xp.clip(logits, -self.limit, self.limit)

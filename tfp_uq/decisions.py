@@ -26,6 +26,7 @@ REASONS = (
     "group never seen",
     "no unfamiliarity score",
     "drift",
+    "promise broken",
 )
 WEIGHTED = "weighted_doubt"
 _INTERNAL_COLUMNS = ("digest", "copy_group", "part")
@@ -38,12 +39,15 @@ class Decisions:
     Attributes:
         calibrated: The predictions at the policy's temperature.
         prediction: The decided class's index. With several labels, `[case, label]`: 1 for each that was found.
+            Of a measurement, the number.
         reason: Why each case is referred, as a number that `refer_reason` spells out; 0 if it is kept.
         unfamiliar: Whether the image is unlike the training images.
         prediction_set: `[case, class]`, true for the classes in the conformal set, or the labels not ruled out.
         in_doubt: With several labels, `[case, label]`: those that a referred case is referred for.
         weighted_doubt: The chance that the decision is wrong, with a missed disease weighing more.
         notices: What must be known of all these decisions, such as that the batch has drifted.
+        interval: Of a measurement, `[case, 2]`: its `low` and `high`.
+        open_interval: The same, widened to the labels' usual range, for a case of which the model knows nothing.
     """
 
     calibrated: Predictions
@@ -55,6 +59,8 @@ class Decisions:
     in_doubt: np.ndarray | None = None
     weighted_doubt: np.ndarray | None = None
     notices: tuple[Notice, ...] = ()
+    interval: np.ndarray | None = None
+    open_interval: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.prediction)
@@ -87,6 +93,14 @@ class Decisions:
     @property
     def probabilities(self) -> np.ndarray:
         return self.calibrated.probabilities
+
+    @property
+    def low(self) -> np.ndarray | None:
+        return None if self.interval is None else self.interval[:, 0]
+
+    @property
+    def high(self) -> np.ndarray | None:
+        return None if self.interval is None else self.interval[:, 1]
 
     @property
     def aleatoric(self) -> np.ndarray:
@@ -131,21 +145,22 @@ class Decisions:
         draws = self.calibrated.draw_probabilities
         details = self.task.details({"draws": draws, "prediction_set": self.prediction_set, "in_doubt": self.in_doubt})
         numbers = {kind: values for kind, values in details.items() if values is not None and values.dtype != bool}
-        unit = self.calibrated.unit
+        unit, has_choices = self.calibrated.unit, bool(self.task.coding.choices)
         naming = (
             {"file": known.get("file", known.index)} if unit is None else {name: known[name] for name in (unit, IMAGES)}
         )
         table = {
             **naming,
             "prediction": self.task.coding.decision_texts(self.prediction),
+            **({} if has_choices else {"low": self.low, "high": self.high}),
             **{kind: listed(flags) for kind, flags in details.items() if kind not in numbers},
-            **{name: known[name] for name in (*(f"p_{name}" for name in names), "aleatoric", "epistemic")},
+            **{name: known[name] for name in (*self.task.stated(self.probabilities), "aleatoric", "epistemic")},
             **{f"{kind}_{name}": values[:, at] for kind, values in numbers.items() for at, name in enumerate(names)},
             "unfamiliarity": known.get("unfamiliarity"),
             "unfamiliar": self.unfamiliar,
             "refer": self.refer,
             "refer_reason": self.refer_reason,
-            "prediction_set": listed(self.prediction_set),
+            **({"prediction_set": listed(self.prediction_set)} if has_choices else {}),
         }
         rest = [name for name in dict.fromkeys(["label", "patient", *known]) if name in known and name not in table]
         return pd.DataFrame(table | {name: known[name] for name in rest}, index=known.index)
@@ -178,5 +193,6 @@ def all_referred(cases: Decisions, reason: str) -> Decisions:
         for name in ("prediction_set", "in_doubt")
         if (flags := getattr(cases, name)) is not None
     }
+    opened["interval"] = cases.open_interval
     is_open = earlier <= REASONS.index("uncertain")
     return dataclasses.replace(cases, reason=np.where(is_open, REASONS.index(reason), earlier), **opened)

@@ -25,7 +25,7 @@ class Predictions:
     """Uncalibrated logits for each draw, with what is known of each case. `p[rows]` takes a subset.
 
     Attributes:
-        logits: `[draw, case, class]`.
+        logits: `[draw, case, class]`. Of a measurement, its mean and the logarithm of its standard deviation.
         class_names: By default "0", "1", ... Those of multi-label cases or studies make these multi-label too.
         columns: Per-case values: `label` (a class's index, -1 if unknown), `patient`, `file`, subgroups.
         scores: Per-case scores that logits cannot give, such as `unfamiliarity`. Higher means less sure.
@@ -145,8 +145,8 @@ class Predictions:
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
-        """`[case, class]`: the mean over draws."""
-        return _frozen(self.draw_probabilities.mean(axis=0))
+        """`[case, class]`: the mean over draws. Of a measurement, its mean and its variance."""
+        return _frozen(self.task.link.averaged(self.draw_probabilities))
 
     @property
     def aleatoric(self) -> np.ndarray:
@@ -185,7 +185,8 @@ class Predictions:
     @property
     def score_names(self) -> tuple[str, ...]:
         """The scores that are defined here."""
-        derived = formulas.SCORES if self.is_stochastic else ("top_probability", "aleatoric", "entropy")
+        plain = ("top_probability", "aleatoric", "entropy")
+        derived = [name for name in self.task.link.scores if self.is_stochastic or name in plain]
         return tuple(dict.fromkeys([*derived, *self.scores]))
 
     def score(self, name: str) -> np.ndarray:
@@ -210,14 +211,14 @@ class Predictions:
         table = pd.DataFrame(dict(self.columns), index=range(len(self)))
         if "label" in table:
             table["label"] = self.task.coding.texts(self.columns["label"])
-        values = {f"p_{name}": self.probabilities[:, at] for at, name in enumerate(self.class_names)}
+        values = self.task.stated(self.probabilities)
         return table.assign(
             **values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}}
         )
 
     def __repr__(self) -> str:
         draws = f"{len(self.logits)} draws" if self.is_stochastic else "one draw, so no epistemic uncertainty"
-        return f"Predictions({len(self):,} cases, classes {list(self.class_names)}, {draws})"
+        return f"Predictions({len(self):,} cases, {self.task.coding}, {draws})"
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)

@@ -21,8 +21,6 @@ from tfp_uq.layers.randomness import find_layers
 from tfp_uq.structure.ending import fit_for
 from tfp_uq.tasks import task_for
 
-_LOGGED = ("accuracy", "auc", "nll", "brier", "ece", "augrc")
-
 
 class StopsOnDivergence(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -36,7 +34,7 @@ class UncertaintyMetrics(StopsOnDivergence):
     From the averaged draws on `cases`: `val_nll`, `val_accuracy`, `val_auc`, `val_brier`, `val_ece`,
     `val_augrc`, `val_aleatoric` and `val_epistemic`. And the two parts of `loss`: `kl`, the mean of the
     weighted KL at the epoch's two ends, and `nll`, the rest, unless a metric already has that name.
-    For arrays of several labels, `class_names` are those of their `Cases`.
+    For arrays of several labels, `class_names` are those of their `Cases`. A measurement has `val_mae` and `val_nll`.
     """
 
     def __init__(self, cases: Any, *, draws: int = 4, seed: int = 0, class_names: Sequence[str] = ()) -> None:
@@ -55,7 +53,7 @@ class UncertaintyMetrics(StopsOnDivergence):
             logs.setdefault("nll", float(logs["loss"]) - logs.get("kl", 0))
         predictions = Predictor(fit_for(self.model, self._cases.task.link), self.draws, self.seed).predict(self._cases)
         scores = evaluation.metrics(predictions)
-        logs.update({f"val_{name}": scores[name] for name in _LOGGED})
+        logs.update({f"val_{name}": scores[name] for name in predictions.task.metrics.logged})
         logs["val_aleatoric"] = float(predictions.aleatoric.mean())
         if predictions.is_stochastic:
             logs["val_epistemic"] = float(predictions.epistemic.mean())

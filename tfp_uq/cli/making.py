@@ -52,14 +52,14 @@ def declare_commands(declare: Declare) -> None:
     parser.add_argument("--trials", type=int, metavar="N", help="how many to try (default: 20)")
     parser.add_argument("--minutes", type=float, metavar="M", help="start no trial after this much searching")
     parser.add_argument(
-        "--objective", choices=("nll", "accuracy", "auc", "augrc"), help="on validation cases (default: nll)"
+        "--objective", choices=("nll", "accuracy", "auc", "augrc", "mae"), help="on validation cases (default: nll)"
     )
 
     parser = declare(calibrate, "make a study of a model that is already trained, from cases that it has never seen")
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="a trained classifier: a .keras, .h5 or .onnx file, or a SavedModel's folder. Loading a Keras 2 file or "
+        help="a trained model: a .keras, .h5 or .onnx file, or a SavedModel's folder. Loading a Keras 2 file or "
         "a SavedModel trusts its author as running their program would",
     )
     options.add_data(parser)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import is_number
 from tfp_uq.models.posteriors import POSTERIORS
 from tfp_uq.models.scales import PIXELS
 from tfp_uq.tasks.kinds import TASKS
@@ -175,7 +176,14 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--sensitivity", type=share, metavar="S", help="the operating point of two classes (default: balanced)"
     )
-    group.add_argument("--coverage", type=share, metavar="C", help="of the prediction sets (default: 0.9)")
+    group.add_argument(
+        "--coverage", type=share, metavar="C", help="of the prediction sets, or of intervals (default: 0.9)"
+    )
+    group.add_argument(
+        "--cover-ends",
+        action=argparse.BooleanOptionalAction,
+        help="intervals also cover the lowest and the highest true values (default: if the model is strong)",
+    )
     group.add_argument(
         "--per-class-sets", action=argparse.BooleanOptionalAction, help="cover each class at that rate (the default)"
     )
@@ -189,7 +197,9 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--positive-class", metavar="C", help="of two, the disease")
     group.add_argument("--healthy-class", action="append", metavar="C", help="a class without disease; repeatable")
     group.add_argument("--grades", type=names, metavar="A,B,...", help="the classes in order, lowest first")
-    group.add_argument("--tolerance", type=int, metavar="N", help="with --grades: up to N grades off is no error")
+    group.add_argument(
+        "--tolerance", type=_number, metavar="T", help="with --grades or --continuous: up to T off is no error"
+    )
     group.add_argument("--refer-from", metavar="GRADE", help="with --grades: this grade or worse is the disease")
 
 
@@ -202,6 +212,13 @@ def share(text: str) -> float:
         return float(text.rstrip("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a share such as 0.05 or 5%, not '{text}'") from None
+
+
+def _number(text: str) -> float:
+    if not is_number(text) or re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise argparse.ArgumentTypeError(f"expected a plain number in the label's unit, such as 2 or 0.5, not '{text}'")
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else number
 
 
 def _size(text: str) -> tuple[int, int]:

@@ -94,7 +94,7 @@ def read_feed(feed: Feed, labels: Any = None, patients: Any = None) -> tuple[np.
         raise InputError("The dataset has no labels: it must give (inputs, labels).")
     images = np.concatenate(batches)
     catalogue = catalogue_arrays(images, np.array(feed.class_names)[feed.labels] if feed.class_names else feed.labels)
-    if not feed.class_names and feed.labels.max() >= 10:
+    if not feed.class_names and feed.labels.dtype.kind == "i" and feed.labels.max() >= 10:
         catalogue.warnings.append(
             "The dataset has no `class_names` (`.map` and `.prefetch` drop them), so classes are named by their index. "
             'Keras numbers a folder "10" before "2": set `dataset.class_names` again to keep the folders\' names.'

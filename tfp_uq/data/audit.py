@@ -64,10 +64,11 @@ class Audit:
             return listing((f"{name} ({count:,})" for name, count in counted.items()), limit)
 
         title = f"{self.noun.capitalize()}s:"
-        lines = [f"{title:<9} {self.images:,}", f"Classes:  {counts(self.classes, 30)}"]
+        lines = [f"{title:<9} {self.images:,}", *[f"Classes:  {counts(self.classes, 30)}"] * bool(self.classes)]
         if self.patients:
             spread = "{fewest:g} to {most:g} {0}s each, median {median:g}".format(self.noun, **self.images_per_patient)
-            lines.append(f"Patients: {self.patients:,}, with {spread}; by class {counts(self.patients_by_class, 30)}")
+            by_class = f"; by class {counts(self.patients_by_class, 30)}" * bool(self.classes)
+            lines.append(f"Patients: {self.patients:,}, with {spread}{by_class}")
         if self.parts:
             lines.append(f"Split:    as given: {counts(self.parts)}")
         lines += [f"Sizes:    {counts(self.sizes)}", f"Depths:   {counts(self.depths)}"]

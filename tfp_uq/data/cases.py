@@ -56,7 +56,7 @@ class Cases:
 
     @property
     def labels(self) -> np.ndarray:
-        """Each case's class index. With several labels, `[case, label]`: 1, 0, or -1 if unknown."""
+        """Each case's class index. With several labels, `[case, label]`: 1, 0, or -1 if unknown. Or its number."""
         return self.task.coding.labels(self.table.label)
 
     @property
@@ -94,7 +94,7 @@ class Cases:
             augmentation=self.preprocessing.augmentation(augment or self.augment),
             seed=seed,
             augment=self.preprocessing.augmented,
-            shape=self.input_shape,
+            shape=self.preprocessing.shape,
         )
 
     def split(self, seed: int = 0, shares: Sequence[float] = SHARES) -> Split:
@@ -117,7 +117,8 @@ class Cases:
     def __repr__(self) -> str:
         counts = counts_of(self)
         patients = f" of {counts['patients']:,} patients" if counts["patients"] else ""
-        return f"Cases({len(self):,} {self.preprocessing.noun}s{patients}, classes {counts['classes']})"
+        labels = f"classes {counts['classes']}" if counts["classes"] else self.task.coding
+        return f"Cases({len(self):,} {self.preprocessing.noun}s{patients}, {labels})"
 
 
 class Split(NamedTuple):

@@ -26,6 +26,7 @@ _MOST_NUMBERED = 10  # categories that are numbers, beside others such as the st
 _CASES_EACH = 5  # with fewer for each value, a column fits any labels by chance
 _FEWEST_OF_A_CLASS = 10
 _SLIPS = 0.01
+_TOO_LATE = "A new case has no label yet, so give --covariates only columns that are known before the diagnosis."
 _CODE_FOR_MISSING = r"-1|-9|-?9{2,}"
 
 
@@ -86,7 +87,11 @@ def _read(name: str, texts: pd.Series) -> tuple[Covariate, pd.Series]:
     numbers = pd.Series(read_numbers(texts, name)).replace([np.inf, -np.inf], np.nan)
     words = texts[numbers.isna() & forms.notna()].unique()
     if not len(words):
-        _check_no_code(name, numbers.dropna())
+        if (code := missing_code(numbers.dropna())) is not None:
+            raise InputError(
+                f"In '{name}', {code:g} lies far from the other numbers, like a code for a missing value. "
+                "Empty those cells."
+            )
         return Covariate(name).fitted(texts), numbers
     if numbers.nunique() > _MOST_NUMBERED:
         raise InputError(
@@ -102,23 +107,24 @@ def _read(name: str, texts: pd.Series) -> tuple[Covariate, pd.Series]:
     return Covariate(name, ()).fitted(texts), forms
 
 
-def _check_no_code(name: str, numbers: pd.Series) -> None:
+def missing_code(numbers: pd.Series) -> float | None:
+    """A -1 or 999 that lies far from the other numbers."""
     for end in (numbers.min(), numbers.max()):
         rest = numbers[numbers != end]
         if re.fullmatch(_CODE_FOR_MISSING, f"{end:g}") and rest.nunique() > 1:
-            usual = Covariate(name).fitted(rest)
+            usual = Covariate("").fitted(rest)
             if not usual.low <= end <= usual.high and not rest.min() == end + 1 == 0:
-                raise InputError(
-                    f"In '{name}', {end:g} lies far from the other numbers, like a code for a missing value. "
-                    "Empty those cells."
-                )
+                return float(end)
+    return None
 
 
 def _check_not_the_label(name: str, values: pd.Series, labels: np.ndarray, task: Task) -> None:
     """By its values, by those that it has where it is filled in, or by where it is filled in."""
     groups, is_filled = pd.factorize(values)[0] + 1, values.notna().to_numpy()
     present, known = task.coding.present(labels), task.coding.known(labels)
-    for at, label in enumerate(task.names):
+    if task.coding.is_restated(values, labels):
+        raise InputError(f"'{name}' is the label under another name: it alone gives the label's order. {_TOO_LATE}")
+    for at, label in enumerate(task.coding.choices):
         for group, rows in ((groups, known[:, at]), (groups, known[:, at] & is_filled), (is_filled, known[:, at])):
             group, has = group[rows].astype(int), present[rows, at]
             rarer = min(has.sum(), (~has).sum())
@@ -126,6 +132,5 @@ def _check_not_the_label(name: str, values: pd.Series, labels: np.ndarray, task:
                 continue
             if np.minimum(np.bincount(group, has), np.bincount(group, ~has)).sum() <= _SLIPS * rarer:
                 raise InputError(
-                    f"'{name}' is the label under another name: it alone tells which cases are '{label}'. A new case "
-                    "has no label yet, so give --covariates only columns that are known before the diagnosis."
+                    f"'{name}' is the label under another name: it alone tells which cases are '{label}'. {_TOO_LATE}"
                 )

@@ -36,14 +36,14 @@ class Feed:
         has_length: Whether the source is known to end. If not, it may give `MOST_IMAGES`.
     """
 
-    def __init__(self, thing: Any) -> None:
-        self._thing = thing
+    def __init__(self, thing: Any, *, has_classes: bool = True) -> None:
+        self._thing, self._has_classes = thing, has_classes
         self._name = "The dataset" if hasattr(thing, "element_spec") else f"The {type(thing).__name__}"
         names = getattr(thing, "class_names", None)
         if names is None:
             indices = getattr(thing, "class_indices", {})  # `flow_from_directory`
             names = sorted(indices, key=indices.__getitem__)
-        self.class_names = tuple(map(str, names))
+        self.class_names = tuple(map(str, names)) if has_classes else ()
         self.labels: np.ndarray | None = None
         self._length = self._known_length()
         self.has_length = self._length is not None
@@ -139,6 +139,8 @@ class Feed:
     def _indices(self, labels: np.ndarray, count: int) -> np.ndarray:
         if labels.ndim not in (1, 2) or len(labels) != count:
             raise InputError(f"{self._name} gives {count} images with labels shaped {labels.shape}, not one for each.")
+        if not self._has_classes and labels.size == count and labels.dtype.kind in "biuf":
+            return labels.ravel().astype(float)
         if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
             raise InputError(
                 f"{self._name} must give labels as class indices or one-hot rows, not {listing(labels.ravel(), 3)}."

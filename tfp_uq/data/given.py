@@ -187,7 +187,11 @@ def as_cases(given: Any, task: Task | None = None, rule: Input | None = None, ch
     if isinstance(given, Cases):
         return _Loaded(as_seen_by(given, rule, task if task.names else given.task))
     if is_feed(given):
-        return _Fed(Feed(given), task, check or (rule.check if rule else lambda batch: None))
+        return _Fed(
+            Feed(given, has_classes=task.label_reader().reads_classes),
+            task,
+            check or (rule.check if rule else lambda batch: None),
+        )
     if rule is not None and check is None:
         listed = as_listed(given, task, rule)
         listed.may_skip = False

@@ -50,7 +50,7 @@ def components(links: np.ndarray, count: int) -> np.ndarray:
 def stratified_parts(labels: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
     """The index of a part for each case. Of many random assignments, the one closest to `shares` in every class.
 
-    `labels` are `[case]`, or `[case, label]` with 1 for a finding.
+    `labels` are `[case]`, or `[case, label]` with 1 for a finding. Floats are stratified by their fifths.
     """
     rng = np.random.default_rng(seed)
     wanted = np.asarray(shares) / np.sum(shares)
@@ -82,7 +82,9 @@ def stratified_parts(labels: np.ndarray, groups: np.ndarray, shares: Sequence[fl
 
 def _kinds(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a case and a number for its class or for one of its findings. Having none is a kind too."""
-    if labels.ndim == 1:
+    if labels.dtype.kind == "f":
+        rows, kinds = np.arange(len(labels)), np.digitize(labels, np.quantile(labels, [0.2, 0.4, 0.6, 0.8]))
+    elif labels.ndim == 1:
         rows, kinds = np.arange(len(labels)), labels
     else:
         rows, kinds = np.nonzero(np.column_stack([labels == 1, (labels != 1).all(axis=1)]))

@@ -90,8 +90,10 @@ class _Average(Measure):
     on a class's own few cases, get one each: their errors would otherwise add up to more than one allows for.
     """
 
-    def __init__(self, units: Units, among: np.ndarray, apart: bool, most: float | None = None) -> None:
-        self.among, self.most = units.sums(among), most
+    def __init__(
+        self, units: Units, among: np.ndarray, apart: bool, most: float | None = None, least: float | None = None
+    ) -> None:
+        self.among, self.most, self.least = units.sums(among), most, least
         self.sizes = typical_size(self.among)
         scarcity = 1 / np.maximum(self.among.sum(axis=1) / self.sizes, 1)
         self.imagined_cases = np.array([self.sizes * (1 if apart else scarcity / scarcity.sum())] * 2)  # [end, part]
@@ -114,7 +116,7 @@ class _Average(Measure):
     def ends(self, weights: np.ndarray, imagined: np.ndarray, limits: Limits) -> Ends:
         counts, added = self.among @ weights, self.imagined_cases[..., None] * imagined
         (low, high), pull = self.parts_for_ends(weights, counts), added / (counts + added)
-        least, most = limits[0], limits[1] if self.most is None else self.most
+        least, most = limits[0] if self.least is None else self.least, limits[1] if self.most is None else self.most
         return self.combine(low + pull[0] * (least - low)), self.combine(high + pull[1] * (most - high))
 
 
@@ -123,7 +125,7 @@ class Mean(_Average):
 
     Args:
         apart: Whether each class's mean rests on its own cases, rather than on the other classes'.
-        most: What a case of the imagined unit may score, where the metric's range has no top.
+        most, least: What a case of the imagined unit may score, where the metric's range has no such end.
         empty: The value of a class with no case among it.
         then: A rising function to apply to each class's mean.
     """
@@ -136,11 +138,12 @@ class Mean(_Average):
         *,
         apart: bool = True,
         most: float | None = None,
+        least: float | None = None,
         empty: float = np.nan,
         then: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         among = np.ones(values.shape, bool) if among is None else among
-        super().__init__(units, among, apart, most)
+        super().__init__(units, among, apart, most, least)
         self.imagined_cases[1] = self.sizes  # a case is wrong about few classes, but can be right about all
         self.totals, self.empty, self.then = units.sums(values * among), empty, then
         self.counts_events = values.dtype == bool and then is None

@@ -44,7 +44,7 @@ class Metric(NamedTuple):
     is_share: bool
     higher_is_better: bool
     limits: Limits
-    measure: Callable[[Sample], Measure | None]
+    measure: Callable[[Sample], Measure | None] = lambda sample: None
 
 
 def _judged(sample: Sample) -> list[int] | None:
@@ -140,7 +140,7 @@ def by_doubt(sample: Sample, area: Formula, score: str = "top_probability") -> M
 def _nll(sample: Sample) -> Measure:
     losses = -np.log(np.maximum(sample.probabilities, _SMALLEST))
     # The loss has no top, so the worst unit has typical predictions, and the labels that they thought least likely.
-    return Mean(sample, losses[sample.truth], most=losses.max(axis=1).mean())
+    return Mean(sample, losses[sample.truth], most=losses.max(axis=1).mean(), least=0)
 
 
 def _brier(sample: Sample) -> Measure:
@@ -203,7 +203,7 @@ METRICS: dict[str, Metric] = {
     "ece": Metric("ECE", NUMBER, LOWER, (0, 1), _ece),
     "aurc": Metric("AURC", NUMBER, LOWER, (0, 1), lambda sample: by_doubt(sample, selective.aurc)),
     "augrc": Metric("AUGRC", NUMBER, LOWER, (0, 0.5), lambda sample: by_doubt(sample, selective.augrc)),
-    "nll": Metric("NLL", NUMBER, LOWER, (0, np.inf), _nll),
+    "nll": Metric("NLL", NUMBER, LOWER, (-np.inf, np.inf), _nll),
     "brier": Metric("Brier score", NUMBER, LOWER, (0, 2), _brier),
     "kept": Metric("Share kept", SHARE, HIGHER, (0, 1), _kept),
     "kept_error": Metric("Error among kept", SHARE, LOWER, (0, 1), _kept_error),
@@ -211,4 +211,10 @@ METRICS: dict[str, Metric] = {
     "unfamiliar": Metric("Flagged unfamiliar", SHARE, LOWER, (0, 1), _unfamiliar),
     "set_coverage": Metric("Set coverage", SHARE, HIGHER, (0, 1), _set_coverage),
     "set_size": Metric("Mean set size", NUMBER, LOWER, (0, np.inf), _set_size),
+    # A task that has these measures them itself.
+    "mae": Metric("Mean absolute error", NUMBER, LOWER, (0, np.inf)),
+    "rmse": Metric("Root mean squared error", NUMBER, LOWER, (0, np.inf)),
+    "bias": Metric("Bias", NUMBER, LOWER, (-np.inf, np.inf)),
+    "interval_coverage": Metric("Interval coverage", SHARE, HIGHER, (0, 1)),
+    "interval_width": Metric("Mean interval width", NUMBER, LOWER, (0, np.inf)),
 }

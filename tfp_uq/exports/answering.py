@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from tfp_uq import formulas
 from tfp_uq.decisions import REASONS
 from tfp_uq.exports.contract import RAW_LOGITS, RAW_UNFAMILIARITY
+from tfp_uq.exports.outputs import outputs_of
 from tfp_uq.inference.predictor import Predictor
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.feeding import input_shape_of
@@ -24,8 +24,6 @@ from tfp_uq.policy import Policy
 # The policy's reasons, and then the faults, worded as in a predictions CSV.
 SERVED_REASONS = (*REASONS, *(f"unreadable: {CAUSES[fault]}" for fault in Fault if fault))
 LARGEST_UNIT = 1024
-_STAND_IN = -1.0
-_BY_LABEL = "_by_label"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,55 +83,5 @@ def as_one_unit(policy: Policy, seen: Observation) -> Observation:
 
 
 def decide(policy: Policy, seen: Observation, groups: Tensor | None = None, xp: Any = ops) -> dict[str, Tensor]:
-    """A case with a fault is referred, with no number, no class, and no class ruled out."""
     outcome = policy.decide(seen.logits, {"unfamiliarity": seen.unfamiliarity}, xp, groups=groups)
-    draws, probabilities, failed = outcome["draws"], outcome["probabilities"], seen.faults > 0
-    # A model without a referral rule promises nothing, so it clears no case.
-    reason = ops.cast(outcome.get("reason", REASONS.index("no certified threshold")), "int32")
-    reason = ops.where(failed, len(REASONS) - 1 + seen.faults, reason)
-    epistemic = math.nan if draws.shape[0] == 1 else formulas.epistemic(draws, ops)
-    indices = ops.cast(policy.task.coding.indices(outcome["prediction"], ops), "int32")
-    everything = probabilities >= 0
-    sets = ops.logical_or(failed[:, None], outcome.get("prediction_set", everything))
-    in_doubt = ops.logical_or(failed[:, None], outcome.get("in_doubt", everything))
-    details = policy.task.details({"draws": draws, "prediction_set": sets, "in_doubt": in_doubt}, ops)
-    flags = {name: values for name, values in details.items() if values.dtype == sets.dtype}
-    return {
-        **flags,
-        **{
-            name + _BY_LABEL: ops.where(failed[:, None], math.nan, values)
-            for name, values in details.items()
-            if name not in flags
-        },
-        "probabilities": ops.where(failed[:, None], math.nan, probabilities),
-        # Past the last class, where indexing fails. -1 would name a class in Python.
-        "prediction_index": ops.where(
-            ops.reshape(failed, (-1, 1)[: len(indices.shape)]), len(policy.class_names), indices
-        ),
-        "aleatoric": ops.where(failed, math.nan, formulas.aleatoric(draws, ops)),
-        "epistemic": ops.where(failed, math.nan, epistemic),
-        "unfamiliarity": ops.where(failed, math.nan, seen.unfamiliarity),
-        "unfamiliar": ops.logical_or(failed, outcome.get("unfamiliar", False)),
-        "refer": reason > 0,
-        "reason": reason,
-        "prediction_set": sets,
-    }
-
-
-def without_nan(outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The same outputs with -1 for what is undefined, and flags that say where that is. JSON has no NaN."""
-    numbers = (
-        "probabilities",
-        "aleatoric",
-        "epistemic",
-        "unfamiliarity",
-        *(name for name in outputs if name.endswith(_BY_LABEL)),
-    )
-    defined = {name: ops.isfinite(outputs[name]) for name in numbers}
-    return {
-        **outputs,
-        **{name: ops.where(defined[name], outputs[name], _STAND_IN) for name in numbers},
-        "has_prediction": ops.all(defined["probabilities"], axis=-1),
-        "has_epistemic": defined["epistemic"],
-        "has_unfamiliarity": defined["unfamiliarity"],
-    }
+    return outputs_of(policy.task, outcome, seen.unfamiliarity, seen.faults, ops)

@@ -38,7 +38,7 @@ def unsaturated_cases(served: Served) -> np.ndarray:
         probabilities = served.predictor.predict_read(cases).probabilities
         doubt = np.minimum(probabilities, 1 - probabilities).max(axis=1)
         order = np.argsort(-doubt, kind="stable")
-        chosen, answers = cases[order[:_CHOSEN]], np.reshape(task.decide(probabilities, None, np), (len(cases), -1))
+        chosen, answers = cases[order[:_CHOSEN]], _choices(task, probabilities)
         changes = np.flatnonzero((answers[1:] != answers[:-1]).any(axis=1))
         if doubt.max() > _IN_DOUBT or not len(changes):
             break
@@ -63,11 +63,15 @@ class Check:
 
     def decisions(self, what: str, answer: Answer, policy: Policy, raw: Predictions) -> None:
         local = policy.apply(raw)
-        difference = float(np.abs(answer["probabilities"] - local.probabilities).max())
-        if not difference <= _IN_PROBABILITY + self._rounding:
-            raise _discarded(what, f"probabilities differ by {difference:.2g}")
+        difference, size = 0.0, max(np.abs(local.probabilities[:, 0]).max(), 1)  # a number may be in any unit
+        outcome = {name: getattr(local, name) for name in ("probabilities", "prediction", "interval")}
+        for name, wanted in local.task.served(outcome).items():
+            gaps = np.abs(answer[name] - wanted) / size
+            if not (gap := float(gaps[~np.isnan(wanted)].max(initial=0))) <= _IN_PROBABILITY + self._rounding:
+                raise _discarded(what, f"{name} differ by {gap:.2g}")
+            difference = max(difference, gap)
         indices = local.task.coding.indices(local.prediction)
-        same = (answer["prediction_index"] == indices).reshape(len(raw), -1).all(axis=1)
+        same = (answer.get("prediction_index", indices) == indices).reshape(len(raw), indices[0].size).all(axis=1)
         same &= answer["refer"] == (True if local.refer is None else local.refer)
         if local.prediction_set is not None:
             same &= (answer["prediction_set"] == local.prediction_set).all(axis=1)
@@ -80,8 +84,13 @@ class Check:
 def is_tied(task: Task, probabilities: np.ndarray) -> np.ndarray:
     """Saturated draws that split evenly tie whatever their logits are, and rounding then picks the answer."""
     nudges = _IN_PROBABILITY * np.eye(probabilities.shape[1])
-    answers = np.array([task.decide(probabilities + each, None, np) for each in (*nudges, *-nudges)])
-    return (answers != answers[0]).any(axis=0).reshape(len(probabilities), -1).any(axis=1)
+    answers = np.array([_choices(task, probabilities + each) for each in (*nudges, *-nudges)])
+    return (answers != answers[0]).any(axis=(0, 2))
+
+
+def _choices(task: Task, probabilities: np.ndarray) -> np.ndarray:
+    """`[case, choice]`."""
+    return task.coding.present(task.decide(probabilities, None, np))
 
 
 def _discarded(what: str, how: str) -> InputError:

@@ -25,6 +25,7 @@ from tfp_uq.exports.savedmodel import in_words
 from tfp_uq.exports.splicing import spliced
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.io.manifest import Outputs
+from tfp_uq.io.tables import as_text
 from tfp_uq.layers.randomness import find_layers
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.structure.onnx_network import OnnxNetwork
@@ -115,6 +116,6 @@ def _check(path: Path, served: Served) -> float:
     answer = {name: rows[:-1] for name, rows in outputs.items()}
     check.logits("ONNX file", answer)
     check.decisions("ONNX file", answer, for_lone_images(served.policy), check.raw)
-    if not outputs["refer"][-1] or any(np.ravel(outputs["prediction"][-1])):
+    if not outputs["refer"][-1] or any(map(as_text, np.ravel(outputs["prediction"][-1]))):
         raise InputError("The export was discarded: its ONNX file gives an answer for a case of NaN.")
     return check.largest

@@ -19,10 +19,10 @@ from tfp_uq.exports.answering import (
     decide,
     observe,
     raw_outputs,
-    without_nan,
 )
 from tfp_uq.exports.columns import input_names
 from tfp_uq.exports.groups import codes_of, group_indices
+from tfp_uq.exports.outputs import without_nan
 from tfp_uq.inference.sampler import Sampler
 from tfp_uq.inputs.image.graph_decoding import require
 from tfp_uq.inputs.input import Input
@@ -85,7 +85,7 @@ def _add_endpoints(
     whole: str | None,
 ) -> None:
     def alone(*request: tf.Tensor) -> Outputs:
-        return without_nan(in_words(decide(for_lone_images(policy), see(*request)), policy.class_names))
+        return without_nan(in_words(decide(for_lone_images(policy), see(*request)), policy.class_names), keras.ops)
 
     def under_whole_policy(*request: tf.Tensor) -> Outputs:
         seen, group = see(*request[: len(specs)]), request[len(specs) :]
@@ -98,7 +98,7 @@ def _add_endpoints(
         if group:
             with tf.control_dependencies([require(tf.shape(group[0])[0] == count, "Give one group for each case.")]):
                 groups = group_indices([each.name for each in policy.groups], tf.identity(group[0]))
-        return without_nan(in_words(decide(policy, seen, groups), policy.class_names))
+        return without_nan(in_words(decide(policy, seen, groups), policy.class_names), keras.ops)
 
     _add(archive, plain, alone, *specs)
     if whole:
@@ -132,10 +132,12 @@ def _traced_observation(served: Served, sampler: Sampler, kept: list[tf.Variable
 
 def in_words(outputs: Outputs, class_names: tuple[str, ...]) -> Outputs:
     reason = outputs.pop("reason")
+    outputs["refer_reason"] = tf.gather(SERVED_REASONS, reason)
+    if "prediction_index" not in outputs:  # the prediction is a number
+        return outputs
     return outputs | {
         "prediction": tf.gather([*class_names, ""], outputs["prediction_index"]),
         "class_names": tf.tile(tf.constant([class_names]), [tf.shape(reason)[0], 1]),
-        "refer_reason": tf.gather(SERVED_REASONS, reason),
     }
 
 

@@ -91,7 +91,7 @@ def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> 
     rule = served.preprocessing
     columns = dict(zip(input_names(rule), rule.cells(rule.serving.samples()), strict=True))
     folder.mkdir()
-    (folder / "class_names.json").write_text(json.dumps(served.policy.class_names), encoding="utf-8")
+    (folder / "class_names.json").write_text(json.dumps(served.policy.task.coding.choices), encoding="utf-8")
     (folder / "MODEL_CARD.md").write_text(model_card(served, study, signatures=True), encoding="utf-8")
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
         for request, signature, _ in signatures_of(served):
@@ -103,7 +103,8 @@ def _write_extras(folder: Path, served: Served, study: StudyContents | None) -> 
 
 
 def model_card(served: Served, study: StudyContents | None, *, signatures: bool) -> str:
-    facts = {"Classes": json.dumps(served.policy.class_names, ensure_ascii=False)}
+    choices = served.policy.task.coding.choices
+    facts = {"Classes": json.dumps(choices, ensure_ascii=False)} if choices else {}
     if study is None:
         facts |= {
             "Preprocessing": f"Each {served.preprocessing.noun} is {served.preprocessing}.",
@@ -112,7 +113,7 @@ def model_card(served: Served, study: StudyContents | None, *, signatures: bool)
     else:
         test = study.policy.apply(study.predictions("test"))
         scores = evaluation.metrics(test)
-        results = ", ".join(f"{name} {scores[name]:.3f}" for name in ("accuracy", "auc", "ece", "kept", "kept_error"))
+        results = ", ".join(f"{name} {scores[name]:.3f}" for name in test.task.metrics.on_a_card if name in scores)
         facts |= {**study.record.account.facts, f"On {len(test):,} test cases": results.replace("nan", "undefined")}
         if study.one_member and study.record.folds > 1:
             facts["Members"] = f"One of {study.record.folds} is served. The test figures are those of all together."

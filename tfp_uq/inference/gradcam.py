@@ -74,7 +74,7 @@ def explain_read(
     pixels = as_model_input(model, images)
     sampler = sampler_for(model, draws, seed)
     if classes is None:
-        classes = task.link.probabilities(sampler(pixels)[0]).mean(axis=0).argmax(axis=-1)
+        classes = task.likeliest(task.link.averaged(task.link.probabilities(sampler(pixels)[0])))
     classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
     targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
     shapes = [(None, *pixels.shape[1:]), (None,)]

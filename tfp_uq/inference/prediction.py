@@ -18,7 +18,7 @@ from tfp_uq.inference.sampler import DEFAULT_DRAWS
 from tfp_uq.layers.randomness import RandomSource, find_layers
 from tfp_uq.predictions import Predictions
 from tfp_uq.structure import frozen_graph, onnx_network  # noqa: F401 - registers layers that a study may hold
-from tfp_uq.structure.ending import fit_for
+from tfp_uq.structure.ending import fit_for, task_of
 from tfp_uq.structure.steps import require_model
 
 # `predict` and `export` take a bare model. One that came from a study is still held to what the study knows.
@@ -58,7 +58,7 @@ def predict(model: keras.Model, images: Any, *, draws: int = DEFAULT_DRAWS, seed
 
 
 def predictor_of(model: keras.Model, draws: int, seed: int) -> Predictor:
-    return Predictor(require_model(model), draws, seed, **_OF_STUDIES.get(model, {}))
+    return Predictor(require_model(model), draws, seed, **_OF_STUDIES.get(model) or {"task": task_of(model)})
 
 
 def remember(predictor: Predictor) -> None:

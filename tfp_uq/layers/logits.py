@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfp_uq.layers.keras_private import logits_behind
@@ -41,6 +43,25 @@ class ToLogits(keras.layers.Layer):
             "two_classes": self.two_classes,
             "each": self.each,
         }
+
+
+@keras.saving.register_keras_serializable("tfp_uq")
+class ToUnits(ToLogits):
+    """Brings a network's outputs into the unit of a `task`'s labels. A single output stands for all of them."""
+
+    def __init__(self, task: str, factors: Sequence[float], offsets: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.task, self.factors, self.offsets = task, tuple(factors), tuple(offsets)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return as_logits(inputs, False) * np.float32(self.factors) + np.float32(self.offsets)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (input_shape[0], len(self.factors))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"task": self.task, "factors": list(self.factors), "offsets": list(self.offsets)}
+        return {**super().get_config(), **own}
 
 
 def as_logits(outputs: Tensor, from_probabilities: bool, each: bool = False) -> Tensor:

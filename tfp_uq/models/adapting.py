@@ -47,7 +47,7 @@ def pixel_scale(model: keras.Model, stated: Any) -> str:
 
 
 def from_pixels(
-    model: keras.Model, input_shape: Sequence[int], pixels: str = "0-255", link: Link | None = None
+    model: keras.Model, input_shape: Sequence[int], pixels: str = "0-255", link: Link | None = None, labels: Any = None
 ) -> keras.Model:
     """A model from RGB pixels (0 to 255) to the logits of two or more classes. It shares `model`'s weights.
 
@@ -67,7 +67,7 @@ def from_pixels(
     if len(outputs) != 1 or units_of(outputs[0].shape) is None:
         shapes = listing(output.shape[1:] for output in outputs)
         raise InputError(f"The model must have one output, with a number for each class. It gives {shapes}.")
-    return with_logits(keras.Model(images, outputs[0], name="from_pixels"), two_classes=True, link=link)
+    return with_logits(keras.Model(images, outputs[0], name="from_pixels"), two_classes=True, link=link, labels=labels)
 
 
 def save_checked(model: keras.Model, path: PathLike) -> None:

@@ -28,17 +28,20 @@ class Goals:
         confidence: Of the whole promise.
         sensitivity: For two classes, the operating point. By default sensitivity and specificity count alike.
         score: What to refer by. By default whichever validation cases expect to keep most; aleatoric for `normalised`.
-        coverage: Of the prediction sets.
+        coverage: Of the prediction sets, or of a measurement's intervals.
         rule_out: With several labels, the most of each finding's true cases that may be ruled out. By default
             `max_missed`, or else 0.05.
         per_class_sets: Cover each class at that rate. False covers only all cases together.
         positive_class: Of two classes, the disease.
         healthy_class: The class without disease, or a list of them.
         grades: The classes in order, lowest first. The grade nearest the expected one is then decided.
-        tolerance: With `grades`, a decision that is at most this many grades off is no error.
+        tolerance: With `grades`, a decision that is at most this many grades off is no error. For a measurement, the
+            same in its own unit.
         refer_from: With `grades`, this grade and those above are the disease.
         per: A column, such as a lesion's ID, whose images are pooled into one decision.
         within: A column, such as the site. The target is certified inside each of its groups.
+        cover_ends: Whether a measurement's intervals also cover its lowest and its highest true values. By default
+            they do if the model explains half of its variance, since a weaker one's would be far wider.
     """
 
     max_error: float | None = None
@@ -53,16 +56,19 @@ class Goals:
     positive_class: Any = None
     healthy_class: Any = None
     grades: Sequence[Any] | None = None
-    tolerance: int | None = None
+    tolerance: int | float | None = None
     refer_from: Any = None
     per: str | None = None
     within: str | None = None
     rule_out: float | None = None
+    cover_ends: bool | None = None
 
     def __post_init__(self) -> None:
         given = [name for name in TARGETS if getattr(self, name) is not None]
         if len(given) > 1 and tuple(given) != BOUNDED:
             raise InputError(f"Choose one referral target, not {' and '.join(map(flag, given))}.")
+        if isinstance(self.grades, str):  # as the command takes them
+            object.__setattr__(self, "grades", [name.strip() for name in self.grades.split(",")])
         for name in ("healthy_class", "grades"):
             if isinstance(names := getattr(self, name), list | tuple | set):
                 is_one = name == "healthy_class" and len(names) == 1
@@ -91,6 +97,12 @@ class Goals:
     @property
     def rule_out_limit(self) -> float:
         return self.rule_out or self.bounded.get(MAX_MISSED, _USUAL_LIMIT)
+
+    def refuse(self, names: Sequence[str], why: str) -> None:
+        """Those of these goals that were given, as far as their values show."""
+        usual = Goals()
+        if given := [name for name in names if getattr(self, name) not in (None, getattr(usual, name))]:
+            raise InputError(f"{flag(given[0])} {why}.")
 
     def updated(self, **changes: Any) -> Goals:
         """These goals with some changed. Another kind of target, or a new class role, replaces the old."""

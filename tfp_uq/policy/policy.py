@@ -35,7 +35,7 @@ from tfp_uq.tasks import Roles, Task, task_for
 
 AnyStep = TypeVar("AnyStep", bound=Step)
 
-_DECIDED = ("prediction", "reason", "unfamiliar", "prediction_set", "in_doubt", WEIGHTED)
+_DECIDED = ("prediction", "reason", "unfamiliar", "prediction_set", "in_doubt", WEIGHTED, "interval", "open_interval")
 
 
 class Policy:
@@ -142,7 +142,7 @@ class Policy:
         for step in self.steps:
             logits = step.calibrate(logits, xp)
         draws = self.task.link.probabilities(logits, xp)
-        probabilities = xp.mean(draws, axis=0)
+        probabilities = self.task.link.averaged(draws, xp)
         outcome = {"logits": logits, "draws": draws, "probabilities": probabilities}
         outcome["prediction"] = self.task.decide(probabilities, None, xp)
         for step in self.steps:
@@ -207,7 +207,7 @@ class Policy:
         return hash((self.task, self.goals, self.steps))
 
     def __repr__(self) -> str:
-        return f"Policy({list(self.class_names)}, steps {[step.name for step in self.steps]})"
+        return f"Policy({self.task.coding}, steps {[step.name for step in self.steps]})"
 
     def _repr_html_(self) -> str:
         return facts_as_html(describe(self))
@@ -229,7 +229,8 @@ def prepared(policy: Policy, raw: Predictions) -> Predictions:
 def for_lone_images(policy: Policy) -> Policy:
     """What is left of a policy for an image whose unit or group is unknown: it makes no referrals."""
     if (units := policy.units) is not None:
-        return Policy.of(policy.task, temperature=units.temperature, unfamiliar_above=units.unfamiliar_above)
+        lone = Policy.of(policy.task, temperature=units.temperature, unfamiliar_above=units.unfamiliar_above)
+        return lone.with_steps([*(step for step in policy.steps if step.only_calibrates), *lone.steps])
     return (
         policy.with_steps([step for step in policy.steps if step is not policy.referral]) if policy.groups else policy
     )
@@ -257,10 +258,10 @@ def fit_policy(
 
     for kind in STEPS:
         step = next((step for step in given if isinstance(step, kind)), None)
-        if step is None and (kind.is_for_every_task or kind.name in policy.task.steps):
+        if step is None and kind.suits(policy.task):
             step = kind.fit(Parts(policy.task, goals, decided))
         if step is not None:
-            policy = policy.with_steps([*policy.steps, step])
+            policy = Policy.of(step.completed(policy.task), goals=goals, steps=[*policy.steps, step])
             cases = {name: step.prepare(part, policy.task) for name, part in cases.items()}
     return policy
 

@@ -38,6 +38,8 @@ def rule(referral: Referral, policy: Policy) -> str:
         how = f"It keeps {percent(goals.keep)} of validation cases, and promises nothing about their error."
     elif goals.normalised is not None:
         how = f"That is {goals.normalised:g} of the way across the range of training scores, and promises nothing."
+    elif referral.threshold >= KEEP_ALL and not referral.bounds:
+        how = "No limit on the error applies."
     if referral.threshold >= KEEP_ALL:
         return f"No case is referred for its uncertainty. {how}"
     return f"Where {score} exceeds {referral.threshold:.4g}{' for any label' * bool(policy.scaling)}. {how}"
@@ -80,7 +82,7 @@ def caveat(referral: Referral, policy: Policy) -> str | None:
 
 
 def if_healthy(referral: Referral) -> str | None:
-    if (shares := referral.if_healthy) is None:
+    if (shares := referral.if_healthy) is None or shares.at_best - shares.now < 0.005:
         return None
     return (
         f"With no class known to be healthy, the rule keeps {shares.now:.0%} of the cases that certified it. Naming "

@@ -26,7 +26,8 @@ def is_settled(policy: Policy, raw: Predictions, margin: np.ndarray | float, sco
 
 def can_stop(policy: Policy, first: Predictions) -> np.ndarray:
     """Whether more draws than these first few would leave each case's decision as it is."""
-    if policy.score in NEED_DRAWS and (policy.threshold is not None or policy.groups):
+    is_by_spread = policy.score in NEED_DRAWS and (policy.threshold is not None or policy.groups)
+    if is_by_spread or not policy.task.coding.choices:  # a number moves with every draw
         return np.zeros(len(first), bool)
     moves = first.logits - first.logits.mean(axis=0)
     unheeded = moves - policy.task.link.evidence(moves)  # a softmax ignores a move that all share, and sigmoids do not
@@ -36,6 +37,5 @@ def can_stop(policy: Policy, first: Predictions) -> np.ndarray:
 
 def _outcome(policy: Policy, raw: Predictions) -> np.ndarray:
     cases = policy.apply(raw)
-    return np.column_stack(
-        [part for part in (cases.prediction, cases.reason, cases.prediction_set, cases.in_doubt) if part is not None]
-    )
+    parts = cases.task.coding.indices(cases.prediction), cases.reason, cases.prediction_set, cases.in_doubt
+    return np.column_stack([part for part in parts if part is not None])

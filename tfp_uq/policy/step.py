@@ -53,11 +53,20 @@ class Step:
 
     name: ClassVar[str]
     is_for_every_task: ClassVar[bool] = True  # otherwise for those that list it in their `steps`
+    only_calibrates: ClassVar[bool] = False  # so it also suits a case whose unit is not known
+
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        return cls.name in task.steps or (cls.is_for_every_task and cls.name not in task.skipped_steps)
 
     @classmethod
     def fit(cls, parts: Parts) -> Self | None:
         """None where the goals or the cases have no use for it."""
         return None
+
+    def completed(self, task: Task) -> Task:
+        """With whatever the goals left open, and this step has chosen."""
+        return task
 
     def prepare(self, raw: Predictions, task: Task) -> Predictions:
         return raw

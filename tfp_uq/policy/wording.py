@@ -25,11 +25,9 @@ def score_phrase(name: str) -> str:
 
 def describe(policy: Policy) -> dict[str, str]:
     """How each part of the policy was chosen, by topic."""
-    lines = {"Class roles": policy.task.describe(policy.goals)}
+    lines = {policy.task.topic: policy.task.describe(policy.goals)}
     if policy.goals is None:
-        return lines | {
-            "Policy": "None was fitted here. Probabilities and decisions are as given, and nothing is promised."
-        }
+        return lines | {"Policy": "None was fitted here. The answers are as given, and nothing is promised."}
     for step in policy.steps:
         lines |= step.describe(policy)
     return (

@@ -52,7 +52,8 @@ class PredictionsFile:
             stated = pd.Index(REASONS).get_indexer(decided.get("refer_reason", [""] * len(refer)))
             reason = np.where(refer, np.maximum(stated, 1), 0)
         sets, in_doubt = map(self._listed, ("prediction_set", "in_doubt"))
-        return Decisions(self.predictions, roles, prediction, reason, unfamiliar, sets, in_doubt)
+        interval = task.table_reader.interval(self.predictions.columns)
+        return Decisions(self.predictions, roles, prediction, reason, unfamiliar, sets, in_doubt, interval=interval)
 
     def _listed(self, column: str) -> np.ndarray | None:
         """`[case, class]`, if the column's cells list classes."""

@@ -49,7 +49,7 @@ def tables_of_units(
     if "label" in known:
         known["label"] = task.coding.texts(known.label.to_numpy())
 
-    decided = images.loc[[], "prediction":"prediction_set"]
+    decided = images.loc[[], "prediction":"refer_reason"].join(images.filter(["prediction_set"]))
     shown = pd.Series(numbers.index).groupby(numbers.to_numpy()).first()
     if raw is not None and units is not None:
         own, answered = pd.factorize(numbers[files.readable.index])

@@ -15,15 +15,16 @@ import numpy as np
 from keras import ops
 from scipy import special
 
+from tfp_uq.errors import InputError
 from tfp_uq.layers.affine import AffineLayer
 from tfp_uq.layers.ensemble import MemberChoice
 from tfp_uq.layers.keras_private import as_functional, without_activation
 from tfp_uq.layers.laplace import DenseLaplace
-from tfp_uq.layers.logits import ToLogits
-from tfp_uq.layers.randomness import Tensor
+from tfp_uq.layers.logits import ToLogits, ToUnits
+from tfp_uq.layers.randomness import Tensor, find_layers
 from tfp_uq.structure.rebuilding import rebuilt
 from tfp_uq.structure.steps import Step, Steps, Value, computed, require_model, shape_taken
-from tfp_uq.tasks import Link, task_for
+from tfp_uq.tasks import Link, Task, task_for
 
 _ANY_SIDE = 224  # for a model that takes images of any size
 _EFFECTS: Sequence[tuple[str, Callable[[np.ndarray], np.ndarray]]] = (
@@ -79,17 +80,39 @@ def ending_of(model: keras.Model, steps: Steps) -> Ending:
     return Ending(effect, units, step, hides_another)
 
 
-def with_logits(model: keras.Model, *, two_classes: bool = False, link: Link | None = None) -> keras.Model:
+def with_logits(
+    model: keras.Model, *, two_classes: bool = False, link: Link | None = None, labels: np.ndarray | None = None
+) -> keras.Model:
     """A Functional or Sequential model that shares `model`'s weights and ends in logits; itself, if it is one."""
     if as_functional(require_model(model)) is None:
         inputs = keras.Input(shape_taken(model))
         model = keras.Model(inputs, model(inputs), name=model.name)
-    return ending_in_logits(model, ending_of(model, Steps(model)).checked(link), two_classes)
+    ending = ending_of(model, Steps(model)).checked(link)
+    if link is not None and link.scaling(None, 1) is not None:
+        if ending.units != 1 and not find_layers(model, ToUnits):
+            raise InputError(f"--continuous needs a model with one linear output, but this one has {ending.units}.")
+        return in_units(model, link, labels)
+    if link is not None and find_layers(model, ToUnits):
+        raise InputError("This model predicts a number. Give --continuous.")
+    return ending_in_logits(model, ending, two_classes)
 
 
-def fit_for(model: keras.Model, link: Link | None) -> keras.Model:
+def in_units(model: keras.Model, link: Link, labels: np.ndarray | None) -> keras.Model:
+    """With its outputs in the unit of these labels, if they have one and the outputs are not in it yet."""
+    scaling = link.scaling(labels, math.prod(model.output_shape[1:]))
+    if scaling is None or find_layers(model, ToUnits):
+        return model
+    return rebuilt(model, {}, last=ToUnits(link.task, *scaling, name="in_units"))
+
+
+def task_of(model: keras.Model) -> Task:
+    """The one that a bare model's outputs are for, as far as it shows that."""
+    return task_for((), next((layer.task for layer in find_layers(model, ToUnits)), None))
+
+
+def fit_for(model: keras.Model, link: Link | None, labels: np.ndarray | None = None) -> keras.Model:
     """A model whose outputs can be read under `link`. The usual ending is seen through anywhere, others only here."""
-    return model if link in (None, task_for().link) else with_logits(model, link=link)
+    return model if link in (None, task_for().link) else with_logits(model, link=link, labels=labels)
 
 
 def ending_in_logits(model: keras.Model, ending: Ending, two_classes: bool = False) -> keras.Model:

@@ -76,6 +76,7 @@ def side_by_side(
     rule = Policy.of(
         policy.task, temperature=policy.temperature, operating_point=policy.operating_point, scaling=policy.scaling
     )
+    rule = rule.with_steps([*(step for step in policy.steps if step.only_calibrates), *rule.steps])
     return rule.apply(reference), (as_given if is_calibrated else rule).apply(new.with_task(policy.task))
 
 

@@ -1,6 +1,6 @@
 """What counts as disease, where a label is a class's index. A task with other labels overrides what differs."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tfp_uq.tasks.roles import Roles
 class Diseases:
     names: tuple[str, ...]
     roles: Roles
+    unit_label: ClassVar[str] = "the most severe"  # as `unit_labels` chooses it
 
     @property
     def knows_disease(self) -> bool:

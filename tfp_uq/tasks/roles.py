@@ -22,14 +22,14 @@ class Roles:
     Attributes:
         healthy: The indices of the classes without disease, if any are known.
         ranks: Each class's place among the grades, where the user gave their order.
-        tolerance: How many grades off a decision may be and not count as an error.
+        tolerance: How many grades, or units of a measurement, a decision may be off and not count as an error.
         screens: Whether the question is if a grade is at least the first that is not healthy.
         decides_likeliest: Whether grades are decided as plain classes, as some rules of formats 1 and 2 were certified.
     """
 
     healthy: tuple[int, ...] = ()
     ranks: tuple[int, ...] | None = None
-    tolerance: int = 0
+    tolerance: int | float = 0
     screens: bool = False
     decides_likeliest: bool = False
 
@@ -61,7 +61,10 @@ class Roles:
         if tolerance is None and refer_from is None:
             return self
         if self.ranks is None:
-            raise InputError("--tolerance and --refer-from need the order of the grades: give --grades A,B,...")
+            raise InputError(
+                "--tolerance and --refer-from need the order of the grades: give --grades A,B,... "
+                "For a label that is a number, give --continuous."
+            )
         if tolerance not in (None, *range(len(class_names) - 1)):
             raise InputError(f"--tolerance must be a whole number from 0 to {len(class_names) - 2}, not {tolerance}.")
         roles = dataclasses.replace(self, tolerance=int(tolerance or 0))

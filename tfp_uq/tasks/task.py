@@ -9,12 +9,12 @@ import abc
 import dataclasses
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from tfp_uq.errors import InputError
-from tfp_uq.formulas import Array
+from tfp_uq.formulas import SCORES, Array
 from tfp_uq.tasks.diseases import Diseases
 from tfp_uq.tasks.kinds import TASKS, USUAL
 from tfp_uq.tasks.risks import Risk
@@ -29,10 +29,44 @@ if TYPE_CHECKING:
     from tfp_uq.tasks.classes.table import TableReader
 
 
+class Start(NamedTuple):
+    """A last layer to train from, once its standardised features are multiplied by `gain`."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    gain: float
+
+
 class Link(Protocol):
-    """From a model's outputs to probabilities and to the loss. `name` is the activation that it stands for."""
+    """From a model's outputs, the logits, to the loss and to the parameters of the label's distribution.
+
+    Those are called probabilities throughout, though a measurement's are its mean and variance.
+
+    Attributes:
+        name: The activation that it stands for.
+        task: The kind of task that a model is for, if its outputs had this link's `scaling`.
+        scores: The uncertainties that its draws give.
+        settled_kl: The KL term under which a posterior has settled. None where the NLL, having no unit, is that mark.
+    """
 
     name: str
+    task: str = USUAL
+    scores: tuple[str, ...] = tuple(SCORES)
+    settled_kl: float | None = None
+
+    def averaged(self, draws: Array, xp: Any = np) -> Array:
+        return xp.mean(draws, axis=0)
+
+    def tempered(self, logits: np.ndarray, temperature: float) -> np.ndarray:
+        return logits / temperature
+
+    def scaling(self, labels: np.ndarray | None, outputs: int) -> tuple[list[float], list[float]] | None:
+        """Factors and offsets that bring a network's `outputs` into the unit of the labels, if they have one."""
+        return None
+
+    def start(self, features: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Start | None:
+        """If more than the `intercepts` can be had cheaply."""
+        return None
 
     def check_ending(self, activation: str, units: int | None) -> None: ...
     def probabilities(self, logits: Array, xp: Any = np) -> Array: ...
@@ -62,7 +96,8 @@ class Task(Diseases, abc.ABC):
     """A new task gives `kind`, `link`, `coding` and the four abstract methods. The rest has defaults.
 
     Attributes:
-        steps: Those of a policy that it takes, besides those for every task.
+        steps: Those of a policy that it takes, besides those for every task. It leaves out the `skipped_steps`.
+        figure: The metric that says at a glance how good its answers are. It is the mean of `figures`.
         parts: Its own classes, by name, for reading labels, reading predictions, metrics and reports. Each is imported
             when first needed. Those of plain classes are the defaults, and the bases of others.
     """
@@ -72,6 +107,9 @@ class Task(Diseases, abc.ABC):
     kind: ClassVar[str]
     link: ClassVar[Link]
     steps: ClassVar[tuple[str, ...]] = ()
+    skipped_steps: ClassVar[tuple[str, ...]] = ()
+    figure: ClassVar[str] = "accuracy"
+    topic: ClassVar[str] = "Class roles"  # of `describe`
     parts: ClassVar[Mapping[str, str]] = {
         "labels": "tfp_uq.tasks.classes.reading:LabelReader",
         "table": "tfp_uq.tasks.classes.table:TableReader",
@@ -120,6 +158,39 @@ class Task(Diseases, abc.ABC):
     def check_one_class(self, what: str) -> None:
         """For what works only where each case has one class."""
         raise InputError(f"{what} needs one class for each case, and here a case has {self.coding.holds}.")
+
+    def figures(self, decided: Array, labels: Array, xp: Any = np) -> Array:
+        return self.coding.is_exact(decided, labels, xp)
+
+    @property
+    def counts_errors(self) -> bool:
+        """Whether it is known what makes an answer `wrong`."""
+        return True
+
+    def stated(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+        """As the columns of a table."""
+        return {f"p_{name}": probabilities[:, at] for at, name in enumerate(self.names)}
+
+    def served(self, outcome: Mapping[str, Array]) -> dict[str, Array]:
+        """As the outputs of an export, with whatever other numbers the steps added to the answer."""
+        return {"probabilities": outcome["probabilities"]}
+
+    def caption(self, row: Mapping[str, Any], explained: int) -> str:
+        """What a row of a table of predictions says of one output."""
+        return f"'{self.names[explained]}' has probability {row[f'p_{self.names[explained]}']:.2f}"
+
+    @property
+    def mix_names(self) -> Sequence[str]:
+        """The kinds of case whose shares the test for drift follows."""
+        return [f"class '{name}'" for name in self.names]
+
+    def mix(self, probabilities: np.ndarray, decided: np.ndarray, reference: np.ndarray) -> tuple[Array, Array]:
+        """`[case, kind]`: each kind's probability, and whether it was decided. `reference` are a study's decisions."""
+        return probabilities, self.coding.present(decided)
+
+    def likeliest(self, probabilities: np.ndarray) -> np.ndarray:
+        """The output to explain, if none is asked for."""
+        return probabilities.argmax(axis=-1)
 
     def referral_scores(self, defined: Sequence[str]) -> Sequence[str]:
         return defined

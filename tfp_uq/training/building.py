@@ -22,12 +22,17 @@ from tfp_uq.training.recipes import Recipe
 
 
 def build(
-    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None = None
+    recipe: Recipe,
+    input_shape: Sequence[int],
+    num_classes: int,
+    examples: int,
+    link: Link | None = None,
+    labels: Any = None,
 ) -> keras.Model:
     """For a frozen backbone this is only the head, and `input_shape` that of the features."""
     with _as_input_error(recipe):
         if recipe.is_saved_model:
-            return _converted(recipe, input_shape, num_classes, examples, link)
+            return _converted(recipe, input_shape, num_classes, examples, link, labels)
         function, options = _function(recipe)
         options = {**options, **_width_speed(recipe, examples), **(recipe.route.options or {}), **recipe.options}
         if recipe.is_frozen:
@@ -74,13 +79,15 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
 
 
 def _converted(
-    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None
+    recipe: Recipe, input_shape: Sequence[int], num_classes: int, examples: int, link: Link | None, labels: Any
 ) -> keras.Model:
     trained = keras3.load(recipe.model)
     if (size := input_size(trained)) not in (None, tuple(input_shape[:-1])):
         raise InputError(f"{recipe.model} takes images shaped {size}, not {tuple(input_shape[:-1])}. Set --size.")
     assert recipe.route.convert is not None
-    model = from_pixels(recipe.route.convert(as_plain(fit_for(trained, link)), examples, recipe.options), input_shape)
+    model = from_pixels(
+        recipe.route.convert(as_plain(fit_for(trained, link, labels)), examples, recipe.options), input_shape
+    )
     if model.output_shape[-1] != num_classes:
         raise InputError(
             f"{recipe.model} tells {model.output_shape[-1]} classes apart, but the data has {num_classes}."

@@ -18,7 +18,9 @@ from tfp_uq.io.progress import log
 from tfp_uq.io.storage import write_json
 from tfp_uq.tuning.keras_tuner_private import OpenOracle
 
-DIRECTIONS = {name: "max" if METRICS[name].higher_is_better else "min" for name in ("nll", "accuracy", "auc", "augrc")}
+DIRECTIONS = {
+    name: "max" if METRICS[name].higher_is_better else "min" for name in ("nll", "accuracy", "auc", "augrc", "mae")
+}
 GAUSSIAN_PROCESS = "Gaussian process"
 KEPT = "kept"  # the objective at the epoch that training would keep, which need not be its best
 _CANDIDATES = 2000

@@ -32,6 +32,7 @@ from tfp_uq.slides import attention
 from tfp_uq.slides.folder import OVERLAY, REGIONS, TILES
 from tfp_uq.study import reference
 from tfp_uq.study.contents import StudyContents
+from tfp_uq.tasks import Task
 
 _TITLE = "Where the model looked"
 _MOST_ON_THE_PAGE = 100
@@ -45,6 +46,7 @@ class _Seen:
     files: list[str]
     members: pd.DataFrame
     explained: str
+    task: Task
 
 
 def write_attention(
@@ -109,12 +111,12 @@ def _looked_at(study: StudyContents, files: Listed) -> Iterator[tuple[int, _Seen
             values = np.concatenate([part.values for part in parts])
             raw = predictor.predict_read(complete(stacked([values], rule.shape)))
             shares, evidence = member_scores(predictor, values, raw.logits[:, 0], complete)
-            explained = int(np.argmax(is_disease * (raw.probabilities[0] + 1e-30)))
+            explained = int(task.likeliest(is_disease * (raw.probabilities + 1e-30))[0])
             places = [attention.places_of(part).assign(file=Path(part.name).name) for part in parts]
             members = pd.concat(places, keys=range(len(parts))).droplevel(1)
             scores = {} if shares is None else {"attention": shares}
             members = members.assign(**scores, evidence=evidence[:, explained], of_class=task.names[explained])
-            yield row, _Seen(raw, list(contents.files), members, task.names[explained])
+            yield row, _Seen(raw, list(contents.files), members, task.names[explained], task)
 
 
 def _placed(seen: _Seen) -> Iterator[tuple[int, pd.DataFrame]]:
@@ -123,7 +125,7 @@ def _placed(seen: _Seen) -> Iterator[tuple[int, pd.DataFrame]]:
 
 def _figures(rule: Any, seen: _Seen, name: str, case: pd.Series) -> Iterator[tuple[int, RenderedFigure]]:
     outcome = "" if pd.isna(case.refer) else f"; referred ({case.refer_reason})" if case.refer else "; kept"
-    caption = f"{case.file}: '{seen.explained}' has probability {case[f'p_{seen.explained}']:.2f}{outcome}."
+    caption = f"{case.file}: {seen.task.caption(case, seen.task.names.index(seen.explained))}{outcome}."
     if images := rule.members.images:
         best = seen.members.nlargest(attention.MOST_IMAGES, "evidence")
         pictures = [images.read(seen.files[at]) for at in best.index]

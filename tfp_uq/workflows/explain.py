@@ -44,7 +44,8 @@ def write_explanations(
     summary = [
         f"Grad-CAM for {len(chosen):,} of {len(cases):,} images"
         + (", the least certain." if len(chosen) < len(cases) else "."),
-        "A map shows where the evidence for the decided class lies. It does not show that the decision is right.",
+        "A map shows what speaks for the answer or, for a number, what raises it. "
+        "It does not show that the answer is right.",
     ]
     with styled():
         sections: page.Sections = {
@@ -65,17 +66,19 @@ def _overlays(
     if not len(chosen):
         return []
     task, shown = cases.task, cases[chosen]
-    marked = task.coding.present(shown.prediction)  # a map for each finding, and at least one for each image
+    made = np.zeros((len(shown), len(task.names)), bool)
+    made[:, : len(task.coding.choices)] = task.coding.present(shown.prediction)
+    marked = made.copy()  # a map for each finding, and at least one for each image
     marked[np.arange(len(shown)), task.explained(shown.probabilities, shown.prediction)] = True
     rows, classes = np.nonzero(marked)
-    chosen, is_made = chosen[rows], task.coding.present(shown.prediction)[rows, classes]
+    chosen, is_none = chosen[rows], ~made[rows, classes] & task.coding.takes_several
     images = files.read(chosen)
     maps = explain_read(study.model, images, task, classes=classes, layer=layer, draws=study.draws, seed=study.seed)
     figures, pictures = [], files.rule.apart(images)
     for at, (_, case) in enumerate(cases[chosen].to_frame().iterrows()):
         outcome = "" if cases.refer is None else f"; referred ({case.refer_reason})" if case.refer else "; kept"
-        explained, opening = task.names[classes[at]], "" if is_made[at] else "no finding; the likeliest is "
-        caption = f"{case.file}: {opening}'{explained}' with probability {case[f'p_{explained}']:.2f}{outcome}."
+        opening = "no finding; the likeliest, " if is_none[at] else ""
+        caption = f"{case.file}: {opening}{task.caption(case, classes[at])}{outcome}."
         name = f"{at + 1:03}_{_as_file_name(Path(case.file).stem)}"
         figures.append(explanation_figures.overlay(name, pictures[at], maps.mean[at], maps.spread[at], caption))
     return figures

@@ -29,7 +29,7 @@ class Export:
 
     def __str__(self) -> str:
         return (
-            f"Exported {self.megabytes:.1f} MB to {self.path}\nReloaded and checked: its probabilities are "
+            f"Exported {self.megabytes:.1f} MB to {self.path}\nReloaded and checked: its answers are "
             f"within {self.largest_difference:.1e} of predict's, and its decisions agree."
         )
 

@@ -75,7 +75,7 @@ def make_study(
     if members:
         flow = {"train and calibration": flow_of(training), "validation": flow["validation"], "test": flow["test"]}
     facts = account.facts | general_facts(training, len(parts["test"].logits), predictor.seed)
-    facts |= contributions(reader, training, split.validation, split.test)
+    facts |= contributions(predictor, reader, training, split.validation, split.test)
     origin = source_of(split.test).origin
     policy = fit_policy(parts["validation"], parts["calibration"], parts["train"], goals)
     record = Record(

@@ -81,7 +81,7 @@ def announce(split: Split, goals: Goals, certifying: Cases, first_part: str = "T
     if split.test.preprocessing.has_pictures:
         log.info(f"{noun.capitalize()}s are {split.test.preprocessing}.")
     task = split.test.task.under(goals)
-    log.info(f"Class roles: {task.describe(goals)}")
+    log.info(f"{task.topic}: {task.describe(goals)}")
     unit = f"distinct {noun}s" if certifying.patients is None else "patients"
     for message in out_of_reach(certifying.labels, linked_groups(certifying.table), task, goals, unit):
         warnings.warn(message, InputWarning, stacklevel=4)

@@ -17,7 +17,7 @@ from tfp_uq.io.storage import PathLike, plain
 from tfp_uq.workflows.study import Study
 from tfp_uq.workflows.train import make_plan
 
-OBJECTIVES = ("nll", "accuracy", "auc", "augrc")
+OBJECTIVES = ("nll", "accuracy", "auc", "augrc", "mae")
 _DEFAULT_TRIALS = 20
 
 
@@ -39,7 +39,7 @@ def tune(
     Args:
         trials: How many; by default 20, or as many as `minutes` allows.
         minutes: Start no trial after this much searching.
-        objective: `"nll"`, `"accuracy"`, `"auc"` or `"augrc"`, of the averaged draws on validation cases.
+        objective: `"nll"`, `"accuracy"`, `"auc"` or `"augrc"`, or for a measurement `"mae"`, on validation cases.
 
     The other arguments are `train`'s. A setting that is given is not searched. A trial trains one network, and only the
     best settings are trained on every fold. Returns None on a worker.
@@ -50,6 +50,8 @@ def tune(
         raise InputError("--trials and --minutes must be positive.")
     out, is_worker = Path(out), "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "chief")
     plan = make_plan(data, None if is_worker else out, model, subgroups, overwrite, settings, folds)
+    if objective not in (known := [name for name in OBJECTIVES if name in plan.split.train.task.metrics.logged]):
+        raise InputError(f"For these labels, the objective must be one of {', '.join(known)}, not '{objective}'.")
 
     before_keras()
     import keras_tuner

@@ -43,6 +43,10 @@ class Columns:
     # A trained model's. Whatever their headings, they are no labels.
     covariates: tuple[str, ...] = dataclasses.field(default=(), compare=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        if isinstance(self.label, list | tuple):  # as Python would give "A,B"
+            object.__setattr__(self, "label", ",".join(map(str, self.label)))
+
 
 def words_of(heading: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())

@@ -19,8 +19,9 @@ MOST_CLASSES = 200
 def check_class_limit(count: int) -> None:
     if count > MOST_CLASSES:
         raise InputError(
-            f"There are {count:,} classes or findings, and the limit is {MOST_CLASSES}. If those labels are IDs, "
-            "notes or a continuous measurement, give --label-column or --layout. Otherwise merge the rare ones."
+            f"There are {count:,} classes or findings, and the limit is {MOST_CLASSES}. If those labels are IDs or "
+            "notes, give --label-column or --layout. If they are a continuous measurement, give --continuous. "
+            "Otherwise merge the rare ones."
         )
 
 
@@ -31,8 +32,8 @@ def check_are_classes(counts: Mapping[str, int]) -> None:
     if _are_measurements(names):
         raise InputError(
             f"The labels are {len(names):,} different numbers, from {names[0]} to {names[-1]}, which looks like a "
-            "continuous measurement. Cut it into a few classes, or name another --label-column. If they are classes, "
-            "give them names, such as 'type 17'."
+            "continuous measurement. Give --continuous to predict the number, or name another --label-column. If they "
+            "are classes, give them names, such as 'type 17'."
         )
     if len(names) > max(10, sum(counts.values()) / 2):
         raise InputError(

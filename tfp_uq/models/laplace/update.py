@@ -172,7 +172,7 @@ def _predictive_loss(head: Head, posterior: Gaussian, rows: np.ndarray, labels: 
     logits, truths = units @ head.slopes + head.offsets, np.concatenate([labels[rows]] * len(drawn))
 
     def loss(temperature: float) -> float:
-        losses = task.link.likelihood(logits / temperature, truths)[0].reshape(len(drawn), -1)
+        losses = task.link.likelihood(task.link.tempered(logits, temperature), truths)[0].reshape(len(drawn), -1)
         return -special.logsumexp(-losses, axis=0, b=1 / len(drawn)).mean()
 
     return optimize.minimize_scalar(loss, bounds=_TEMPERATURES, method="bounded", options={"xatol": 0.02}).fun

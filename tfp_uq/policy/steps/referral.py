@@ -61,6 +61,9 @@ class Referral(Step):
     @classmethod
     def fit(cls, parts: Parts) -> Referral | None:
         goals, chosen = parts.goals, parts.validation
+        asked = chosen.task.under(goals).risks()
+        if goals.bounded and not any(risk.goal in goals.bounded for risk in asked):
+            return cls("decision", KEEP_ALL)
         if goals.bounded and parts.calibration is None:
             return None
         score = _plain_score(parts)
@@ -95,7 +98,7 @@ class Referral(Step):
             score = outcome["scores"][self.score]
         else:
             score = task.link.score(self.score, outcome["draws"], xp)
-        limit, cause = self._limits_and_causes(outcome.get("groups"), score, prediction, xp)
+        limit, cause = self._limits_and_causes(outcome.get("groups"), score, xp)
         reason = xp.where(score <= limit, 0, cause)
         if "unfamiliar" in outcome:
             reason = xp.where(outcome["unfamiliar"], REASONS.index("unfamiliar"), reason)
@@ -118,7 +121,7 @@ class Referral(Step):
     def caveat(self, policy: Policy) -> str | None:
         return promises.caveat(self, policy)
 
-    def _limits_and_causes(self, groups: Array, score: Array, prediction: Array, xp: Any) -> tuple[Array, Array]:
+    def _limits_and_causes(self, groups: Array, score: Array, xp: Any) -> tuple[Array, Array]:
         """Each case's threshold, and its reason for being referred above that."""
         each: Sequence[Group | Referral] = self.groups or [self]
         limits = [-KEEP_ALL if own.threshold is None else own.threshold for own in each]
@@ -126,7 +129,7 @@ class Referral(Step):
         causes = [
             cause if own.bounds or own is self else "group too small" for own, cause in zip(each, causes, strict=True)
         ]
-        at = xp.zeros_like(score, dtype=prediction.dtype) + len(self.groups) if groups is None else groups
+        at = xp.zeros_like(score, dtype="int32") + len(self.groups) if groups is None else groups
         limit = xp.take(xp.array([*limits, -KEEP_ALL], dtype=score.dtype), at)
         return limit, xp.take(xp.array([REASONS.index(cause) for cause in (*causes, "group never seen")]), at)
 

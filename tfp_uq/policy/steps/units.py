@@ -16,6 +16,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
 from tfp_uq.policy.recalibration import UNFAMILIAR_SHARE, are_unfamiliar, familiar_limit, fit_linear, fit_temperature
 from tfp_uq.policy.step import Parts, Step
+from tfp_uq.policy.steps.calibration import Temperature
 from tfp_uq.predictions import IMAGES, Predictions
 from tfp_uq.tasks import Task
 
@@ -57,11 +58,13 @@ class Units(Step):
         for cases in (parts.validation, parts.calibration):
             if cases is not None:
                 check_labels(cases.calibrated.columns, task, column)
-        blank = cls(column, temperature=fit_temperature(validation, task), unfamiliar_above=familiar_limit(validation))
+        blank = cls(column, unfamiliar_above=familiar_limit(validation))
         if blank.unfamiliar_above is not None:
             flags = are_unfamiliar(validation, blank.unfamiliar_above)
             blank = dataclasses.replace(blank, clustering=_clustering(flags, unit_numbers(validation.columns, column)))
-        options = []
+        if not Temperature.suits(task):  # a later step calibrates the units
+            return blank
+        blank, options = dataclasses.replace(blank, temperature=fit_temperature(validation, task)), []
         for pooling in ("mean", "worst") if task.knows_disease else ("mean",):
             pooled = dataclasses.replace(blank, pooling=pooling).prepare(validation, task)
             best = fit_linear(task.link.logits_of(pooled.probabilities)[None], pooled.labels, task)
@@ -104,7 +107,8 @@ class Units(Step):
         pooling = "takes its worst case's probabilities" if self.pooling == "worst" else "averages its cases"
         lines = {
             "Units": f"One decision is made for each '{self.column}', and each figure counts these units. A unit "
-            f"{pooling}, as validation cases chose. Its label is the most severe of its cases' labels"
+            f"{pooling}{', as validation cases chose' * bool(self.offsets)}. Its label is {policy.task.unit_label} of "
+            "its cases' labels"
             f"{', finding by finding' * bool(policy.scaling)}."
         }
         if self.unfamiliar_above is not None:

@@ -37,6 +37,7 @@ class Classes(Task):
             return self.with_roles(Roles.of(self.names))
         roles = Roles.of(self.names, goals.positive_class, goals.healthy_class, goals.grades)
         roles = roles.graded(self.names, goals.tolerance, goals.refer_from)
+        goals.refuse(["cover_ends"], "is for --continuous")
         if goals.rule_out is not None:
             raise InputError("--rule-out is for several labels. With one class for each case, use --max-missed.")
         if goals.sensitivity is not None and len(self.names) != 2:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from tfp_uq.errors import InputError
+from tfp_uq.errors import InputError, listing
 from tfp_uq.formulas import Array
 from tfp_uq.io.names import class_index
 
@@ -20,6 +21,21 @@ class Coding:
     names: tuple[str, ...]
     holds: ClassVar[str] = "one class"
     how_to_write: ClassVar[str] = ""  # in a sheet
+    takes_several: ClassVar[bool] = False
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """What an answer is chosen from. There are none where it is a number."""
+        return self.names
+
+    def __str__(self) -> str:
+        return f"classes {list(self.names)}"
+
+    def verdict(self, given: Sequence[str]) -> str:
+        """A sheet's cell for the names that a person chose."""
+        if len(given) != 1:
+            raise InputError(f"Choose one of {listing(self.names, 20)}.")
+        return self.names[class_index(given[0], self.names, "The class")]
 
     def keras_order(self) -> tuple[str, ...]:
         """Keras numbers class folders as text, so "10" comes before "2"."""
@@ -56,7 +72,7 @@ class Coding:
         return np.array([*self.names, ""], object)[self.labels(labels)]
 
     def present(self, labels: np.ndarray) -> np.ndarray:
-        """`[case, name]`."""
+        """`[case, choice]`."""
         return labels[:, None] == np.arange(len(self.names))
 
     def known(self, labels: np.ndarray) -> np.ndarray:
@@ -64,7 +80,7 @@ class Coding:
         return np.broadcast_to(labels[:, None] >= 0, (len(labels), len(self.names)))
 
     def counts(self, labels: np.ndarray) -> dict[str, int]:
-        return dict(zip(self.names, self.present(labels).sum(axis=0).tolist(), strict=True))
+        return dict(zip(self.choices, self.present(labels).sum(axis=0).tolist(), strict=True))
 
     def decision_texts(self, decided: np.ndarray) -> np.ndarray:
         return self.texts(decided)
@@ -75,6 +91,10 @@ class Coding:
 
     def is_exact(self, decided: Array, labels: Array, xp: Any = np) -> Array:
         return xp.equal(decided, labels)
+
+    def is_restated(self, values: pd.Series, labels: np.ndarray) -> bool:
+        """Whether a column holds these labels in another form, in a way that no one choice would show."""
+        return False
 
     def check_like(self, other: Coding) -> None:
         if type(other) is not type(self):

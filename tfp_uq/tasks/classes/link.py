@@ -10,11 +10,12 @@ from tfp_uq import formulas
 from tfp_uq.errors import InputError
 from tfp_uq.formulas import Array
 from tfp_uq.io.threads import one_blas_thread
+from tfp_uq.tasks.task import Link
 
 _SUM_TOLERANCE = 0.02  # leaves room for probabilities rounded to two decimals
 
 
-class Softmax:
+class Softmax(Link):
     name = "softmax"
 
     def check_ending(self, activation: str, units: int | None) -> None:

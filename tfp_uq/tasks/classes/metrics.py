@@ -16,6 +16,8 @@ _WORKING = 0.7  # an accuracy that a model which merely is poor does not reach i
 
 class Metrics:
     calibration = "top-label, equal-width bins"
+    logged: tuple[str, ...] = ("accuracy", "auc", "nll", "brier", "ece", "augrc")  # after each epoch
+    on_a_card: tuple[str, ...] = ("accuracy", "auc", "ece", "kept", "kept_error")  # of an export
 
     def __init__(self, task: Task) -> None:
         self.task = task

@@ -17,7 +17,7 @@ from tfp_uq.io.names import class_index, class_order, is_number, same_form, unif
 from tfp_uq.io.tables import key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions_csv.cells import as_classes, as_numbers, classes_in, probabilities_in
-from tfp_uq.tasks import Roles
+from tfp_uq.tasks import Roles, Task
 from tfp_uq.tasks.classes.link import Softmax
 
 OfClass = dict[str, str]  # each class's column
@@ -202,3 +202,33 @@ def _class_of_lone_column(
             f"the probability of '{names[own]}' instead. Otherwise: {rename}"
         )
     return own, warnings
+
+
+def study_columns(table: pd.DataFrame, task: Task, path: Path) -> dict[int, str]:
+    """By each class's index. One column will do for two classes, if it names its class."""
+    class_names = task.names
+    expected = listing((f"p_{name}" for name in class_names), 20)
+    try:
+        named = probability_columns(table, pd.Series(class_names, name="", dtype=object), path)
+    except InputError:
+        named = {}
+    known = {same_form(name): at for at, name in enumerate(class_names)}
+    of_class = {known.get(same_form(name), -1): column for name, column in named.items()}
+    is_binary = task.link.free_outputs(len(class_names)) == 1
+    if -1 in of_class or len(of_class) < (1 if is_binary else len(class_names)):
+        raise InputError(
+            f"{path} should have one column of probabilities for each of this study's classes ({expected}), "
+            f"but its columns are {listing(table, 20)}. A sheet that describes cases goes with --labels."
+        )
+    # The study's own cases were decided without their neighbours.
+    return {at: f"alone_{name}" if f"alone_{name}" in table else name for at, name in of_class.items()}
+
+
+def study_probabilities(table: pd.DataFrame, of_class: dict[int, str], task: Task, path: Path) -> np.ndarray:
+    values = {at: probabilities_in(table[column], path) for at, column in of_class.items()}
+    rest = 1 - sum(values.values())
+    probabilities = np.stack([values.get(at, rest) for at in range(len(task.names))], axis=1)
+    if len(off := np.flatnonzero(~task.link.are_probabilities(probabilities))):
+        total = probabilities[off[0]].sum()
+        raise InputError(f"{path}, line {table.index[off[0]]}: {listing(of_class.values())} sum to {total:.3g}, not 1.")
+    return probabilities

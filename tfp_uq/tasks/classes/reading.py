@@ -30,6 +30,7 @@ class LabelReader:
     """
 
     reads_folders = True
+    reads_classes = True
 
     def __init__(self, task: Task, healthy: Any = None) -> None:
         self.task, self.known, self.healthy = task, task.names or None, as_list(healthy)

@@ -5,9 +5,9 @@ A model that is scored against its own answers looks perfect, so a column of tru
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,17 @@ import pandas as pd
 from tfp_uq.data.sheets import columns
 from tfp_uq.data.sheets.columns import LABEL_NAMES, TRUTH_NAMES, Columns
 from tfp_uq.errors import InputError, listing
+from tfp_uq.io.names import NO_FINDING
 from tfp_uq.io.tables import find_column, key
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import Predictions
 from tfp_uq.predictions_csv.cells import as_classes, classes_in, known_labels
-from tfp_uq.tasks.classes.probability_columns import probability_columns, read_probabilities
+from tfp_uq.tasks.classes.probability_columns import (
+    probability_columns,
+    read_probabilities,
+    study_columns,
+    study_probabilities,
+)
 from tfp_uq.tasks.task import Task
 
 HEADINGS = LABEL_NAMES | TRUTH_NAMES | {"y"}
@@ -61,6 +67,23 @@ class TableReader:
     def is_surely_own(self, table: pd.DataFrame) -> bool:
         """Whether a table is of this task although the user did not say so."""
         return False
+
+    @property
+    def answer_columns(self) -> list[str]:
+        return ["prediction", *(f"p_{name}" for name in self.task.names)]
+
+    def decisions(self, cells: pd.Series) -> np.ndarray:
+        """From the `prediction` column of one of our own tables."""
+        return self.task.label_reader().coded([cell or NO_FINDING for cell in cells], "The predictions")[1]
+
+    def interval(self, columns: Mapping[str, Any]) -> np.ndarray | None:
+        """`[case, end]`, if the table's other columns have one."""
+        return None
+
+    def logged(self, table: pd.DataFrame, path: Path) -> tuple[list[str], Callable[[pd.DataFrame], np.ndarray]]:
+        """The columns that hold a study's own answers, and a function from rows that have them to probabilities."""
+        of_class = study_columns(table, self.task, path)
+        return list(of_class.values()), lambda rows: study_probabilities(rows, of_class, self.task, path)
 
     def decided(self, cells: pd.Series, listed: np.ndarray | None, path: Path) -> np.ndarray:
         """From a `prediction` column. `listed` is `[case, class]`, if its cells list classes."""

@@ -45,6 +45,7 @@ class Findings(Task):
     def under(self, goals: Goals | None = None) -> Task:
         if goals is None:
             return self
+        goals.refuse(["cover_ends"], "is for --continuous")
         if (goals.positive_class, goals.grades, goals.tolerance, goals.refer_from) != (None,) * 4:
             raise InputError("--positive-class and --grades are for one class for each case, not --multi-label.")
         if taken := [name for name in as_list(goals.healthy_class) if same_form(name) in map(same_form, self.names)]:

@@ -1,5 +1,6 @@
 """How several findings are kept in one `label` value."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,11 @@ class Marks(Coding):
 
     holds: ClassVar[str] = "several labels"
     how_to_write: ClassVar[str] = f", joined by {SEPARATOR} (or {NO_FINDING})"
+    takes_several: ClassVar[bool] = True
+
+    def verdict(self, given: Sequence[str]) -> str:
+        found = sorted({class_index(name, self.names, "The finding") for name in given})
+        return SEPARATOR.join(self.names[at] for at in found) or NO_FINDING
 
     def keras_order(self) -> tuple[str, ...]:
         return self.names

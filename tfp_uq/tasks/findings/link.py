@@ -9,9 +9,10 @@ from tfp_uq import formulas
 from tfp_uq.errors import InputError
 from tfp_uq.formulas import Array
 from tfp_uq.tasks.classes.link import Softmax
+from tfp_uq.tasks.task import Link
 
 
-class Sigmoids:
+class Sigmoids(Link):
     name = "sigmoid"
 
     def check_ending(self, activation: str, units: int | None) -> None:

@@ -42,7 +42,7 @@ class FindingsMetrics(Metrics):
         measures["ece"] = _ece(sample, known)
         # The worst unit has typical predictions, and the labels that they thought least likely.
         measures["nll"] = Mean(
-            sample, np.where(sample.truth, *losses).sum(axis=1), most=losses.max(axis=0).sum(axis=1).mean()
+            sample, np.where(sample.truth, *losses).sum(axis=1), most=losses.max(axis=0).sum(axis=1).mean(), least=0
         )
         measures["brier"] = Mean(sample, squares.sum(axis=1) / known.sum(axis=1), known.sum(axis=1), most=1)
         if cases.refer is not None:

@@ -96,7 +96,7 @@ def calibrate(
     names = split.test.class_names
     check_destination(out, overwrite, *split)
     columns = check_plan(split, goals, subgroups)
-    model = from_pixels(given.model, split.test.input_shape, pixels, split.test.task.link)
+    model = from_pixels(given.model, split.test.input_shape, pixels, split.test.task.link, split.train.labels)
     if model.output_shape[-1] != len(names):
         raise InputError(
             f"The model tells {model.output_shape[-1]} classes apart, but there are {len(names)}: "
@@ -108,6 +108,8 @@ def calibrate(
         "Outputs": f"In order: {listing(names, 100)}"
         + (", as given." if given.classes else ". That order is assumed; --classes gives another."),
     }
+    if not split.test.task.coding.choices:
+        del facts["Outputs"]
     log.info("\n".join(f"{topic}: {text}" for topic, text in facts.items()))
     announce(split, goals, split.calibration, "Training" if knows_training else "Reference")
 

@@ -1,0 +1,132 @@
+"""A normal distribution for each case. A model's two outputs are its mean and the logarithm of its deviation."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfp_uq import formulas
+from tfp_uq.errors import InputError
+from tfp_uq.formulas import Array
+from tfp_uq.io.threads import one_blas_thread
+from tfp_uq.tasks.task import Link, Start
+
+LOGISTIC = math.pi / math.sqrt(3)  # the standard deviation of the standard logistic distribution
+_LARGEST_LOG = 30.0  # of a deviation, whose square must fit float32
+_HALF_LOG_TAU = math.log(math.tau) / 2
+_SPREAD_PACE = 0.3  # the spread learns more slowly than the mean, since it overfits sooner
+_PENALTIES = 10.0 ** np.arange(-3, 3.1, 0.5)  # of the ridge, for each unit of the features' total variance
+_HEADS_PENALTY = 160.0  # a head's beta over its prior's variance
+_FOLDS, _ENOUGH_TO_JUDGE = 5, 400  # cases
+
+
+def chance_above(distance: Array, variance: Array, xp: Any = np) -> Array:
+    """That the truth lies more than `distance` above the mean. Real errors have heavier tails than normal ones."""
+    return formulas.sigmoid(-LOGISTIC * distance / xp.sqrt(variance), xp)
+
+
+class Normal(Link):
+    """Its `probabilities` are the mean and the variance, in the label's own unit."""
+
+    name, task = "linear", "measurement"
+    scores = ("aleatoric", "epistemic")
+    settled_kl = 1.0
+
+    def check_ending(self, activation: str, units: int | None) -> None:
+        if activation != "logits":
+            raise InputError(f"--continuous needs a model with one linear output, but this one ends in a {activation}.")
+
+    def scaling(self, labels: np.ndarray | None, outputs: int) -> tuple[list[float], list[float]]:
+        """One output is in the label's unit already, and has the labels' spread. Two are in standard units."""
+        centre, spread = (0.0, 1.0) if labels is None else (float(np.mean(labels)), float(np.std(labels)) or 1.0)
+        if outputs == 1:
+            return [1.0, 0.0], [0.0, math.log(spread)]
+        return [spread, _SPREAD_PACE], [centre, math.log(spread)]
+
+    def free_outputs(self, outputs: int) -> int:
+        return outputs
+
+    def probabilities(self, logits: Array, xp: Any = np) -> Array:
+        return xp.stack([logits[..., 0], xp.exp(2 * xp.clip(logits[..., 1], -_LARGEST_LOG, _LARGEST_LOG))], axis=-1)
+
+    def logits_of(self, probabilities: Array, xp: Any = np) -> Array:
+        return xp.stack([probabilities[..., 0], xp.log(probabilities[..., 1]) / 2], axis=-1)
+
+    def averaged(self, draws: Array, xp: Any = np) -> Array:
+        variance = self.score("aleatoric", draws, xp) + self.score("epistemic", draws, xp)
+        return xp.stack([xp.mean(draws[..., 0], axis=0), variance], axis=-1)
+
+    def tempered(self, logits: np.ndarray, temperature: float) -> np.ndarray:
+        return logits + np.array([0, math.log(temperature)])
+
+    def are_probabilities(self, values: np.ndarray) -> np.ndarray:
+        return np.zeros(values.shape[:-1], bool)
+
+    def evidence(self, logits: Array, xp: Any = np) -> Array:
+        return logits
+
+    def score(self, name: str, draws: Array, xp: Any = np) -> Array:
+        """The two variances, and the entropies of normal distributions that have them."""
+        within, between = xp.mean(draws[..., 1], axis=0), formulas.epistemic(draws[..., :1], xp)
+        if name in self.scores:
+            return within if name == "aleatoric" else between
+        whole, expected = (xp.log(variance) / 2 + _HALF_LOG_TAU + 0.5 for variance in (within + between, within))
+        entropies = {"entropy": whole, "expected_entropy": expected, "mutual_information": whole - expected}
+        return entropies.get(name, whole * math.nan)
+
+    def covariance(self, draws: np.ndarray) -> np.ndarray:
+        return draws[..., 1].mean(axis=0)[:, None, None] * np.diag([1.0, 0.0])
+
+    def distribution(self, logits: np.ndarray, tfd: Any) -> Any:
+        return tfd.Normal(logits[..., 0], np.exp(logits[..., 1]))
+
+    def likelihood(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self.probabilities(logits).T
+        squares = np.square(mean - labels) / variance
+        losses = (squares + np.log(variance)) / 2 + _HALF_LOG_TAU
+        return losses, np.column_stack([(mean - labels) / variance, 1 - squares])
+
+    def curvature(self, logits: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+        """Fisher's information, which unlike the Hessian is never negative."""
+        precision = 1 / self.probabilities(logits)[:, 1]
+        return np.column_stack([precision, np.full(len(logits), 2)])[:, :, None] * np.eye(2)
+
+    def soft_nll(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
+        return float(self.likelihood(self.logits_of(probabilities), labels)[0].mean())
+
+    def loss(self, labels: Array, logits: Array, ops: Any) -> Array:
+        errors = (ops.cast(ops.reshape(labels, (-1,)), logits.dtype) - logits[:, 0]) * ops.exp(-logits[:, 1])
+        return ops.square(errors) / 2 + logits[:, 1] + _HALF_LOG_TAU
+
+    def balanced_loss(self, labels: np.ndarray, outputs: int, ops: Any) -> Callable[[Array, Array], Array]:
+        raise InputError("--class-weights is for classes, and with --continuous the label is a number.")
+
+    def intercepts(self, features: np.ndarray, labels: np.ndarray, outputs: int) -> np.ndarray:
+        return np.zeros(outputs)
+
+    def start(self, features: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Start | None:
+        """A ridge regression, with the gain at which the head's prior pulls as hard as the best penalty does.
+
+        No one prior suits both a weak signal and a strong one. Held-out training patients choose the penalty.
+        """
+        from sklearn.linear_model import Ridge
+        from sklearn.model_selection import GroupKFold
+
+        if len(np.unique(patients)) < _FOLDS or not labels.std() or not features.std(axis=0).any():
+            return None
+        standard = ((labels - labels.mean()) / labels.std()).astype(np.float32)
+        penalties = _PENALTIES * features.var(axis=0).sum()
+        each, errors = np.tile(standard[:, None], len(penalties)), np.zeros((0, len(penalties)))
+        with one_blas_thread():
+            for fitting, judging in GroupKFold(_FOLDS, shuffle=True, random_state=0).split(features, groups=patients):
+                ridge = Ridge(penalties).fit(features[fitting], each[fitting])
+                errors = np.vstack([errors, ridge.predict(features[judging]) - each[judging]])
+                if len(errors) >= _ENOUGH_TO_JUDGE:
+                    break
+            best = np.square(errors).mean(axis=0).argmin()
+            ridge = Ridge(penalties[best]).fit(features, standard)
+        noise = max(float(np.sqrt(np.square(errors[:, best]).mean())), 1e-3)
+        gain = min(noise * math.sqrt(_HEADS_PENALTY / penalties[best]), 1.0)
+        kernel = np.column_stack([ridge.coef_ / gain, np.zeros(features.shape[1])])
+        return Start(kernel, np.array([ridge.intercept_, math.log(noise) / _SPREAD_PACE]), gain)
