@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,8 @@ from tfp_uq.io.tables import as_text, find_column, key
 SLIDE_NAMES = ("slide", "slideid", "slidename")
 _OUR_COLUMNS = {"file", "label", "patient", "part", "digest", "copygroup", "heldoutby", "images", "x", "y", "tileside"}
 _OUR_COLUMNS |= {*SLIDE_NAMES, key(MARK)}
-_NOUNS = {"patient", "subject", "participant", "lesion", "nodule", "tumour", "tumor", "eye", "slide", "block"}
+_PEOPLE = {"patient", "subject", "participant"}  # beside the one in use, such a column may undo a pseudonym
+_NOUNS = {*_PEOPLE, "lesion", "nodule", "tumour", "tumor", "eye", "slide", "block"}
 _NOUNS |= {"specimen", "sample", "scan", "visit", "encounter", "admission", "procedure", "examination", "video", "case"}
 _SAME_NOUNS = {"pid": "patient", "exam": "examination", "study": "examination"}  # "study" means a model here
 _NUMBERING = {"id", "ids", "uid", "no", "nr", "num", "number", "code", "instance"}
@@ -67,15 +69,18 @@ def patient_columns(columns: Any) -> list[str]:
 
 def unit_columns(table: pd.DataFrame) -> list[str]:
     """Those that a study stores unasked, so that it can later decide `per` one of them."""
-    return [*patient_columns(table), *filter(unit_noun, table)]
+    return [*patient_columns(table), *(name for name in table if unit_noun(name) not in (None, *_PEOPLE))]
 
 
 def forms_of(values: Any) -> np.ndarray:
     """Each value as it is compared: without case or spacing, and empty if it is missing."""
     cells = pd.Series(values, dtype=object)
-    return (
-        cells.map({value: same_form(unless_missing(as_text(value))) for value in cells.unique()}).fillna("").to_numpy()
-    )
+    return cells.map({value: _form_of(value) for value in cells.unique()}).fillna("").to_numpy()
+
+
+@functools.lru_cache(2**16, typed=True)  # each use of a policy of units asks again
+def _form_of(value: Any) -> str:
+    return same_form(unless_missing(as_text(value)))
 
 
 def check_not_the_label(values: Any, labels: Any, name: str) -> None:

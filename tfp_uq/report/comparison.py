@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_uq import evaluation, plots
+from tfp_uq.data.units import unit_noun
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError
 from tfp_uq.evaluation import METRICS
@@ -26,7 +27,7 @@ from tfp_uq.report.style import RenderedFigure, panels
 
 TITLE = "Model comparison"
 TABLE = "comparison.csv"
-_HEADLINE = ("accuracy", "auc", "f1", "mcc", "quadratic_kappa", "ece", "kept", "kept_error")
+_HEADLINE = ("accuracy", "auc", "f1", "mcc", "quadratic_kappa", "ece", "mae", "bias", "kept", "kept_error")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,13 +105,15 @@ def write_comparison(
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
     first, folds = next(iter(pooled.values())), len(next(iter(entries.values())).folds)
-    best = table.auc.fillna(table.accuracy).idxmax()
-    noun = "units" if first.calibrated.unit else "cases"
+    shown = _main_metrics(first)
+    ranking = next((metric for metric in shown if table[metric].notna().any()), shown[-1])
+    best = table[ranking].idxmax() if METRICS[ranking].higher_is_better else table[ranking].idxmin()
+    figures = " and ".join(f"{METRICS[metric].title} {number(metric, table[metric][best])}" for metric in shown)
+    noun = f"{unit_noun(first.calibrated.unit) or 'unit'}s" if first.calibrated.unit else "cases"
     summary = [
         f"Each model was trained and tested on the same {folds} folds of {len(first):,} {noun}. A fold's model and its "
         "policy were fitted on the other folds.",
-        f"The highest pooled ROC-AUC is {best}'s: {number('auc', table.auc[best])}, with an accuracy of "
-        f"{number('accuracy', table.accuracy[best])}.",
+        f"Pooled over folds, the best by {METRICS[ranking].title} is {best}: {figures}.",
     ]
     summary += filter(None, [first.task.reporter.meanings])
     with styled():
@@ -162,13 +165,16 @@ def _sections(
     }
 
 
+def _main_metrics(cases: Decisions) -> list[str]:
+    headline = cases.task.reporter.headline
+    return [*["auc"] * ("auc" in headline), headline[0]]
+
+
 def _paired(pooled: dict[str, Decisions]) -> Table:
-    rows = []
+    rows, names = [], _main_metrics(next(iter(pooled.values())))[::-1]
     for first, second in itertools.combinations(pooled, 2):
         differences = evaluation.paired_bootstrap(pooled[first], pooled[second])
-        cells = [
-            "{:+.3f} ({:+.3f} to {:+.3f}), p = {:.3f}".format(*differences.loc[name]) for name in ("accuracy", "auc")
-        ]
+        cells = ["{:+.3f} ({:+.3f} to {:+.3f}), p = {:.3f}".format(*differences.loc[name]) for name in names]
         rows.append(
             [f"{first} minus {second}", *cells, f"{evaluation.mcnemar(pooled[first], pooled[second])['p_value']:.3g}"]
         )
@@ -176,19 +182,22 @@ def _paired(pooled: dict[str, Decisions]) -> Table:
         "Differences are from a paired bootstrap over patients. McNemar's test ignores patients. "
         "No p-value is adjusted for several comparisons."
     )
-    return Table(("Pair", "Accuracy", "ROC-AUC", "McNemar's p"), rows, caption)
+    return Table(("Pair", *(METRICS[name].title for name in names), "McNemar's p"), rows, caption)
 
 
 def _curves(pooled: dict[str, Decisions]) -> RenderedFigure:
-    figure, (risk, reliability) = panels(2, height=3.3 + 0.2 * len(pooled))
+    first = next(iter(pooled.values()))
+    states_risks = bool(first.task.reporter.stated_risks(first))
+    figure, (risk, *others) = panels(1 + states_risks, height=3.3 + 0.2 * len(pooled))
     for name, cases in pooled.items():
         plots.risk_coverage(cases, "decision", label=short(name, 32), ax=risk)
-        plots.reliability(cases, label=short(name, 20), ax=reliability)
+        for ax in others:
+            plots.reliability(cases, label=short(name, 20), ax=ax)
     return RenderedFigure.of(
         "curves",
         figure,
-        "Risk against coverage by the decided class's probability, with a star for each model's rule, and reliability.",
-        "On the left, the lower curve is better. On the right, the better one is nearer to the diagonal.",
+        f"The error among kept cases, with a star for each model's rule{', and reliability' * states_risks}.",
+        "A lower error is better." + " On the right, the better curve is nearer to the diagonal." * states_risks,
     )
 
 
@@ -202,6 +211,6 @@ def _maps(entries: dict[str, Entry], images: np.ndarray) -> RenderedFigure:
     return RenderedFigure.of(
         "explanations",
         figure,
-        "Each model's Grad-CAM map for the true class, on the same test images of the first fold.",
+        "Each model's Grad-CAM map for the truth, on the same test images of the first fold.",
         "A map is bright where the image mattered most to that model.",
     )

@@ -83,7 +83,7 @@ def described(flow: Flow, noun: str) -> Table | None:
     ]
     caption = f"Each {noun} counts, since no patients are known."
     if any(own["patients"] for own in flow.values()):
-        caption = "Each patient counts once, at their mean age, and under each other value that they have."
+        caption = "Counts are of patients. One with several values counts under each, and at the mean of several ages."
     return Table(["Column", "", *map(str.capitalize, flow)], lines, caption, is_text=True) if lines else None
 
 

@@ -172,10 +172,10 @@ def _subgroup(cases: Decisions, statistics: Statistics, column: str, noun: str) 
 
     def cell(name: str, scores: pd.DataFrame) -> str:
         value, low, high = scores.loc[name]
-        return number(name, value) + ("" if np.isnan(low) else f" ({interval(name, low, high)})")
+        return number(name, value) + ("" if np.isnan(low) else f"\n{interval(name, low, high)}")
 
     rows = [
-        [value or "(empty)", f"{count:,}", *(cell(name, scores) for name in names)]
+        [value or shares.EMPTY, f"{count:,}", *(cell(name, scores) for name in names)]
         for value, (count, scores) in groups.items()
     ]
     fate = next((risk.fate for risk in cases.task.risks() if risk.subject), "")

@@ -18,6 +18,7 @@ from tfp_uq.report.page import Table
 
 Rows = Mapping[str, Mapping[str, tuple[np.ndarray, np.ndarray]]]  # by row and column: events, and among which cases
 Counted = dict[str, dict[str, dict[str, dict[str, Any]]]]  # by source, row and column
+EMPTY = "(none or mixed)"  # a unit's cases can lie in several groups
 _MOST_UNFOLDED = 40
 
 
@@ -37,8 +38,8 @@ class Sources:
             own, note = "out-of-fold", "Each out-of-fold case was decided by the one member that had not trained on it."
         if any(rule.threshold is not None and rule.bounds for rule in (policy, *policy.groups)):
             note += (
-                " The threshold was certified on those very cases, and loosened until they neared a limit, so they "
-                f"cannot break the promise: only the {name} cases are an independent check."
+                " The threshold was certified on those very cases, so together they keep the promise by construction, "
+                f"and only the {name} cases check it."
             )
         if policy.set_floors is not None:
             note += (
@@ -83,13 +84,16 @@ def table(counted: Counted, sources: Sources, heading: str, caption: str) -> Tab
         if row in own
     ]
     titles = list(dict.fromkeys(title for *_, cells in lines for title in cells))
-    rows = [[row, source, *(_cell(cells.get(title), "\n") for title in titles)] for row, source, cells in lines]
+    rows = [
+        [row, source.replace("-", "\u2011"), *(_cell(cells.get(title), "\n") for title in titles)]
+        for row, source, cells in lines
+    ]
     return _table([heading, "Cases", *titles], rows, caption, sources)
 
 
 def harms_table(counted: Counted, sources: Sources, column: str, fate: str) -> Table | None:
     rows = [
-        [group or "(empty)", subject, *(_cell(own[group][subject], ": ") for own in counted.values())]
+        [group or EMPTY, subject, *(_cell(own[group][subject], ", ") for own in counted.values())]
         for group, subjects in next(iter(counted.values())).items()
         for subject in subjects
         if any(own[group][subject]["cases"] for own in counted.values())
@@ -106,8 +110,8 @@ def over_the_limit(counted: Counted, policy: Policy) -> Iterator[str]:
             for subject, share in subjects.items():
                 if subject in limits and share["low"] > (bound := limits[subject]).limit:
                     yield (
-                        f"in '{group}', {share['events']:,} of {share['cases']:,} {source} cases of {subject} are "
-                        f"{bound.fate} (limit {percent(rounded_up(bound.limit))})"
+                        f"in '{group or EMPTY}', {share['events']:,} of {share['cases']:,} {source} cases of {subject} "
+                        f"are {bound.fate} (limit {percent(rounded_up(bound.limit))})"
                     )
 
 
@@ -119,15 +123,15 @@ def _share(events: np.ndarray, patients: np.ndarray) -> dict[str, Any]:
 
 def _cell(share: Mapping[str, Any] | None, between: str) -> str:
     if share is None or not share["cases"]:
-        return "" if share is None else "none"
+        return ""
     style = ".1%" if 0 < share["value"] < 0.1 or share["high"] < 0.1 else ".0%"
-    span = "" if np.isnan(share["low"]) else f" ({share['low']:{style}}\u00a0to\u00a0{share['high']:{style}})"
-    return f"{share['events']:,}\u00a0of\u00a0{share['cases']:,}{between}{share['value']:{style}}{span}"
+    span = "" if np.isnan(share["low"]) else f"{between}{share['low']:{style}} to {share['high']:{style}}"
+    return f"{share['value']:{style}} ({share['events']:,} of {share['cases']:,}){span}"
 
 
 def _table(header: list[str], rows: list[list[str]], caption: str, sources: Sources) -> Table | None:
     for above, row in reversed(list(itertools.pairwise(rows))):
         row[0] = "" if row[0] == above[0] else row[0]
     by = "patients" if "patient" in next(iter(sources.cases.values())).calibrated.columns else "cases"
-    caption = f"{caption} Ranges are 95% intervals over {by}. {sources.note}".strip()
+    caption = f"{caption} Ranges are 95% intervals over {by}, and an empty cell has no cases. {sources.note}".strip()
     return Table(header, rows, caption, folded=len(rows) > _MOST_UNFOLDED, is_text=True) if rows else None

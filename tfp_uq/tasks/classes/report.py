@@ -65,6 +65,10 @@ class Reporter(reporter.Reporter):
                 f"{(missed & ~cases.refer).sum():,} of {diseased.sum():,} diseased cases would be missed, cleared "
                 f"without review: {figure('missed')}.{_by_disease(cases)}"
             )
+            for name, own in list(statistics.sources.cases.items())[1:] if policy.bounds or policy.groups else ():
+                lines[-1] += (
+                    f" Of the {name} cases, which certified the rule: {listing(_cleared(own), _MOST_CLASSES_NAMED)}."
+                )
         return lines
 
     def cautions(self, cases: Decisions, statistics: Statistics, policy: Policy) -> list[str]:
@@ -236,13 +240,18 @@ def _by_class(cases: Decisions) -> str:
 
 
 def _by_disease(cases: Decisions) -> str:
+    each = _cleared(cases)
+    return f" By disease: {listing(each, _MOST_CLASSES_NAMED)}." * (len(each) > 1)
+
+
+def _cleared(cases: Decisions) -> list[str]:
     assert cases.refer is not None
     each, labels = [], cases.labels
     for risk in cases.task.risks():
         if risk.about is not None and (own := risk.about(labels)).any():
             cleared = own & ~cases.refer & risk.harm(cases.prediction, labels)
             each.append((-cleared.sum() / own.sum(), f"{risk.subject} {cleared.sum():,} of {own.sum():,}"))
-    return f" By disease: {listing((text for _, text in sorted(each)), _MOST_CLASSES_NAMED)}." * (len(each) > 1)
+    return [text for _, text in sorted(each)]
 
 
 def _lines(lines: Mapping[str, Mapping[str, Mapping[str, float]]]) -> Table:
