@@ -13,7 +13,10 @@ from .inference.prediction import predict as predict
 from .layers.base import set_kl_weight as set_kl_weight
 from .policy import Policy as Policy
 from .predictions import Predictions as Predictions
+from .workflows.audit import audit as audit
+from .workflows.cache import cache as cache
 from .workflows.compare import compare as compare
+from .workflows.demo import demo as demo
 from .workflows.embed import embed as embed
 from .workflows.export import export as export
 from .workflows.study import Study as Study

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tfp_uq as uq
 from tfp_uq.cli.options import Declare, Given
 
 
@@ -11,14 +12,14 @@ def declare_commands(declare: Declare) -> None:
 
 
 def cache(given: Given) -> None:
-    from tfp_uq.inference.feature_cache import cache_file, clear, most_bytes
+    from tfp_uq.inference.feature_cache import most_bytes
 
-    if (path := cache_file()) is None:
+    if (path := uq.cache()) is None:
         print("The feature cache is off, as TFP_UQ_CACHE says.")
         return
     megabytes = path.stat().st_size / 1e6 if path.exists() else 0
     if given.get("clear"):
-        clear(path)
+        uq.cache(clear=True)
         print(f"Cleared {megabytes:,.1f} MB from {path}.")
     else:
         print(

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
 from pathlib import Path
 
 from tfp_uq.cli import options
 from tfp_uq.cli.options import Declare, Given, take
-from tfp_uq.cli.predicting import SOME_UNREADABLE, list_unreadable, opened_study
+from tfp_uq.cli.predicting import SOME_UNREADABLE, opened_study
 
 
 def declare_commands(declare: Declare) -> None:
@@ -30,15 +29,9 @@ def declare_commands(declare: Declare) -> None:
 
 
 def slide(given: Given) -> int:
-    from tfp_uq.workflows.slide import SUMMARY, classify_slides
+    from tfp_uq.workflows.slide import OPTIONS, run_slides
 
     study, tell = opened_study(given, may_be_onnx=True), functools.partial(print, flush=True)
-    out = Path(given["out"])
-    if explainer := study.preprocessing.explainer:
-        options.refuse(take(given, ("study_mpp", "all_tiles")), "is for a study of tiles, and not of whole slides")
-        study.preprocessing = study.preprocessing.changed(**take(given, ("mpp",)))
-        files = study.listed(given["slides"], **take(given, ("shard",)))
-        tell(pkgutil.resolve_name(explainer)(study, files, out, SUMMARY, None, given.get("overwrite", False)))
-        return list_unreadable(files)
-    chosen = take(given, ("mpp", "study_mpp", "all_tiles", "context", "overwrite", "shard"))
-    return SOME_UNREADABLE if classify_slides(study, given["slides"], out, tell=tell, **chosen) else 0
+    return (
+        SOME_UNREADABLE if run_slides(study, given["slides"], Path(given["out"]), tell, **take(given, OPTIONS)) else 0
+    )

@@ -19,6 +19,7 @@ _DEMO: dict[str, Any] = {"model": "bayesian-cnn", "epochs": 4, "batch_size": 32,
 
 
 def demo(out: PathLike | None = None, overwrite: bool = False) -> Study | None:
+    """Train on the bundled digits, with no download. By default the study is in a new folder under `runs/`."""
     folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in itertools.count(1))
     out = Path(out or next(path for path in folders if not (path / "study.json").exists()))
     check_destination(out, overwrite)

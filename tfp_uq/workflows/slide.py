@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import pkgutil
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfp_uq.data.files import share_of
-from tfp_uq.errors import InputError, InputWarning, Unreadable
+from tfp_uq.errors import InputError, InputWarning, Unreadable, did_you_mean, listing
 from tfp_uq.inputs.slide.opening import find_slides
 from tfp_uq.io.manifest import save_table
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.io.storage import PathLike
+from tfp_uq.policy.goals import flag
 from tfp_uq.predictions import Predictions, concatenated
 from tfp_uq.report.worklist import WORKLIST
 from tfp_uq.slides.classifying import classify_slide
@@ -32,6 +34,26 @@ from tfp_uq.study.reference import drift_notice
 
 if TYPE_CHECKING:
     from tfp_uq.workflows.study import Study
+
+OPTIONS = ("mpp", "study_mpp", "all_tiles", "context", "overwrite", "shard")
+
+
+def run_slides(
+    study: Any, slides: Sequence[PathLike], out: Path, tell: Callable[[str], object] = log.info, **options: Any
+) -> int:
+    """Tile by tile or, for a study of bags, each as a whole. Returns how many slides could not be read."""
+    if strangers := sorted(set(options) - set(OPTIONS)):
+        raise InputError(f"Unknown setting {listing(strangers)}.{did_you_mean(strangers[0], OPTIONS)}")
+    if not (explainer := study.preprocessing.explainer):
+        return classify_slides(study, slides, out, tell=tell, **options)
+    if of_tiles := [flag(name) for name in ("study_mpp", "all_tiles") if name in options]:
+        raise InputError(f"{listing(of_tiles)} is for a study of tiles, and not of whole slides.")
+    study.preprocessing = study.preprocessing.changed(**{"mpp": options["mpp"]} if "mpp" in options else {})
+    files = study.listed(slides, shard=options.get("shard", (1, 1)))
+    tell(pkgutil.resolve_name(explainer)(study, files, out, SUMMARY, None, options.get("overwrite", False)))
+    for fault in files.faults:
+        log.info(f"Given no diagnosis: {fault}.")
+    return len(files.unreadable)
 
 
 def classify_slides(

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tfp_uq.data.cases import Cases, as_seen_by, source_of
 from tfp_uq.data.covariates import beside_array
-from tfp_uq.data.given import as_cases
 from tfp_uq.data.loading import load
 from tfp_uq.data.units import with_units
-from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError, InputWarning
+from tfp_uq.errors import InputError
+from tfp_uq.io.display import facts_as_html
+from tfp_uq.io.manifest import PAGE
+from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.referral import Referral
 from tfp_uq.policy.steps.sets import Sets
-from tfp_uq.predictions import Predictions
+from tfp_uq.policy.wording import caveat, promise
 from tfp_uq.study import format as files
-from tfp_uq.study.contents import StudyContents
-from tfp_uq.study.reference import decided
+from tfp_uq.workflows.applying import Applying, OnnxStudy
 from tfp_uq.workflows.policy import change_policy
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from tfp_uq.report import Report
 
 
-class Study(StudyContents):
+class Study(Applying):
     """A finished study. `Study.load(path)` opens one; `train`, `Study.from_model` and `adapt` make one.
 
     Attributes:
@@ -54,8 +53,11 @@ class Study(StudyContents):
         """Open a study. Keras is imported only when its model is first needed.
 
         With `one_member`, a cross-fitted study predicts with one member in place of the mean of all, which is
-        faster and a little less accurate. The same policy applies.
+        faster and a little less accurate. The same policy applies. An exported `.onnx` file opens too, for
+        `predict`, `decide`, `predict_files` and `slide`.
         """
+        if Path(path).suffix.lower() == ".onnx" and not Path(path).is_dir():
+            return cast(Study, OnnxStudy(Path(path), one_member=one_member))
         return cls(path, one_member=one_member)
 
     @classmethod
@@ -114,33 +116,23 @@ class Study(StudyContents):
             cases = as_seen_by(cases, self.preprocessing, cases.task)
         return with_units(cases, self.policy.units.column if self.policy.units else None)
 
-    def predict(self, images: Any, **sheet: Any) -> Predictions:
-        """Uncalibrated predictions, with unfamiliarity, for files, folders, `Cases`, an array or Keras's data.
+    def explain(
+        self, images: Any, out: PathLike, *, limit: int = 100, layer: str | None = None, **options: Any
+    ) -> Path:
+        """The command `explain`: write a page of maps for the `limit` least certain cases, and return its path.
 
-        An unreadable file is an error here; the command `predict` lists such files and goes on.
-
-        Args:
-            sheet: Where a study's covariates are: for files, `labels` and `data.load`'s other sheet options, though
-                the sheet needs no labels. For an array, a DataFrame as `covariates`.
+        The `options` are as for `predict_files`. `uq.explain` gives the maps as arrays.
         """
-        if sheet:
-            images = self.listed(images, **sheet)
-            images.may_skip = False
-            for warning in images.warnings:
-                warnings.warn(warning, InputWarning, stacklevel=2)
-        return self.predictor.predict(as_cases(images, self.policy.task, self.preprocessing))
+        from tfp_uq.workflows.explain import write_explanations
 
-    def decide(self, images: Any, *, context: bool = False, **sheet: Any) -> Decisions:
-        """`policy.apply(predict(images))`, but a batch that has drifted is referred.
-
-        With `context`, patches are decided among their neighbours.
-        """
-        return decided(self, self.context_policy if context else self.policy, self.predict(images, **sheet))
+        log.info(write_explanations(*self._reading(images, options), Path(out), limit, layer))
+        return Path(out, PAGE)
 
     def set_policy(self, **goals: Any) -> Policy:
         """Fit the policy again with some of `Policy.fit`'s goals changed, store it, and rewrite `report/`.
 
-        It uses the stored validation and calibration predictions, so nothing is trained.
+        It uses the stored validation and calibration predictions, so nothing is trained. `per` can name the patient, or
+        a column that is headed as a unit, such as `lesion_id`. `per=None` decides each case alone again.
         """
         self.record = change_policy(self, self._stored_policy, goals).record
         self.policy = self._stored_policy = self.record.policy
@@ -209,6 +201,22 @@ class Study(StudyContents):
         from tfp_uq.workflows.select import select
 
         return select(self, images, count, **options)
+
+    def _repr_html_(self) -> str:
+        from tfp_uq.report.nouns import Nouns
+
+        record, noun = self.record, self.preprocessing.noun
+        parts = "; ".join(f"{part}: {counts['images']:,}" for part, counts in record.flow.items())
+        said = Nouns.of(self.predictions(), self.policy, record.audit).of_patients
+        facts = {
+            "Study": str(self.path),
+            "Model": record.account.facts.get("Model", ""),
+            "Task": self.policy.task.reporter.describe_task(),
+            f"{noun.capitalize()}s": parts,
+            "Promise": said(promise(self.policy) or "None."),
+            "Warning": said(caveat(self.policy) or ""),
+        }
+        return facts_as_html({topic: text for topic, text in facts.items() if text})
 
     def __repr__(self) -> str:
         return f"Study('{self.path}', {self.record.account.recipe.get('model')}, classes {list(self.class_names)})"
