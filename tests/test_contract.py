@@ -1,6 +1,7 @@
 """Every registered input, task and step gives the same answer by every road. A new kind needs only an example here."""
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
 
@@ -26,6 +27,7 @@ LABELS = {  # from each case's three hidden signs
     "grades": lambda signs: np.digitize(signs[:, 0], (-0.5, 0.5)),
     "findings": lambda signs: ["|".join(SIGNS[row]) or "No Finding" for row in signs > 0],
     "triage": lambda signs: np.digitize(signs[:, 0], (-0.5, 0.5)),
+    "measurement": lambda signs: (50 + 10 * signs[:, 0]).round(2),
 }
 WRITERS = {  # a file that shows the signs, and the model to train on such files
     "image": (
@@ -67,6 +69,16 @@ EXAMPLES = {
     "findings": Example("vector", "findings", ("--multi-label", "--rule-out", "0.3")),
     "bags": Example("bag", "classes"),
     "triage of units": Example("volume", "triage", ("--triage", "--per", "visit"), "unit"),
+    "a number": Example("vector", "measurement", ("--continuous", "--tolerance", "5")),
+}
+NUMBER = ("--continuous", "--tolerance", "8.5")
+SLOW_EXAMPLES = {
+    "a number for images": Example("image", "measurement", NUMBER),
+    "a number for bags": Example("bag", "measurement", NUMBER),
+    "a number for units": Example("volume", "measurement", (*NUMBER, "--per", "visit"), "unit"),
+    "a number by site, with covariates": Example(
+        "trace", "measurement", (*NUMBER, "--within", "site", "--covariates", "age,smoker"), "in_group"
+    ),
 }
 
 
@@ -114,10 +126,19 @@ class Made:
     def files(self):
         return sorted(self.new[0].iterdir())
 
-    def check(self, probabilities, reasons, rows=slice(None)):
-        stated = self.table.filter(regex="^p_").astype(float).to_numpy()
-        np.testing.assert_allclose(probabilities, stated[rows], atol=1e-4)
+    def check(self, answers, reasons, rows=slice(None)):
+        np.testing.assert_allclose(answers, numbers_in(self.table)[rows], rtol=1e-5, atol=1e-4)
         assert list(reasons) == self.table.refer_reason[rows].tolist()
+
+
+def numbers_in(table):
+    """Each class's probability, or a measurement with its interval."""
+    return (
+        table.filter(regex="^(prediction|low|high)$" if "low" in table else "^p_")
+        .replace("", "nan")
+        .astype(float)
+        .to_numpy()
+    )
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -128,39 +149,33 @@ def with_toys():
 
 @pytest.fixture(scope="module")
 def studies(with_toys, tmp_path_factory):
-    def make(example):
+    @functools.cache
+    def make(name):
+        example = (EXAMPLES | SLOW_EXAMPLES)[name]
         folder = tmp_path_factory.mktemp("contract")
         data, new = write_cases(folder, example, COUNT, 0), write_cases(tmp_path_factory.mktemp("new"), example, 40, 1)
         quickly = ("--folds", 1, "--augment", "none", "--batch-size", 32, "--learning-rate", 0.02, "--draws", 4)
-        options = (
-            "--model",
-            *WRITERS[example.input][2],
-            "--augment",
-            "none",
-            "--max-error",
-            0.45,
-            "--max-missed",
-            0.45,
-        )
+        options = ("--model", *WRITERS[example.input][2], "--max-error", 0.45)
+        options += () if "--continuous" in example.options else ("--max-missed", 0.45)
         run("train", *data, *quickly, *options, *example.options, "--out", folder / "study")
         run("predict", folder / "study", *new, "--out", folder / "new.csv")
         return Made(example, folder / "study", data, new, read_csv(folder / "new.csv"))
 
-    return {name: make(example) for name, example in EXAMPLES.items()}
+    return make
 
 
-@pytest.fixture(params=EXAMPLES)
+@pytest.fixture(params=[*EXAMPLES, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_EXAMPLES)])
 def made(request, studies):
-    return studies[request.param]
+    return studies(request.param)
 
 
 def test_every_registered_kind_has_an_example_that_keeps_some_cases(studies):
-    opened = [made.study for made in studies.values()]
+    opened = [made.study for made in map(studies, EXAMPLES)]
     policies = [policy for study in opened for policy in (study.policy, study.record.context) if policy]
     assert {rule.kind for study in opened for rule in (study.preprocessing, study.preprocessing.alone)} == set(INPUTS)
     assert {policy.task.kind for policy in policies} == set(TASKS)
     assert {type(step) for policy in policies for step in policy.steps} == set(STEPS)
-    assert all("false" in set(made.table.refer) for made in studies.values())
+    assert all("false" in set(made.table.refer) for made in map(studies, EXAMPLES))
 
 
 def test_a_policy_is_plain_data_and_says_each_steps_sentence(made):
@@ -173,8 +188,8 @@ def test_the_reopened_study_repeats_its_report(made, tmp_path):
     run("predict", made.path, *made.trained_on, "--out", tmp_path / "all.csv")
     reported, again = read_csv(made.path / "report" / "predictions.csv"), read_csv(tmp_path / "all.csv")
     again = again.set_index(again.iloc[:, 0].map(lambda name: Path(name).name)).loc[reported.iloc[:, 0]]
-    np.testing.assert_allclose(*(table.filter(regex="^p_").astype(float) for table in (again, reported)), atol=1e-5)
-    for column in ("prediction", "refer_reason", "prediction_set", "label"):
+    np.testing.assert_allclose(numbers_in(again), numbers_in(reported), rtol=1e-5, atol=1e-5)
+    for column in ("refer_reason", "label", *["prediction", "prediction_set"] * ("low" not in again)):
         assert again[column].tolist() == reported[column].tolist()
 
 
@@ -182,9 +197,9 @@ def test_python_agrees_with_the_command_in_any_batch(made):
     study = made.study
     cases = study.load_data(made.new[0], made.new[2])
     decided = study.decide(cases)
-    made.check(decided.probabilities, decided.refer_reason)
+    made.check(numbers_in(decided.to_frame()), decided.refer_reason)
     some = study.decide(cases[np.arange(4)])
-    made.check(some.probabilities, some.refer_reason, slice(len(some)))
+    made.check(numbers_in(some.to_frame()), some.refer_reason, slice(len(some)))
 
 
 def test_the_savedmodel_agrees(made, tmp_path):
@@ -202,10 +217,16 @@ def test_the_savedmodel_agrees(made, tmp_path):
     requests = requests if spec.dtype == tf.string else [stacked(each, rule.alone.shape) for each in requests]
     answers = [signature(**{spec.name: tf.constant(each)}, **named) for each in requests]
     answer = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
+    assert all(np.isfinite(values).all() for values in answer.values() if values.dtype.kind == "f")
+    if "low" in made.table:
+        assert answer["has_interval"].all() and "probabilities" not in answer
+        return made.check(
+            np.column_stack([answer[name] for name in ("prediction", "low", "high")]),
+            answer["refer_reason"].astype(str),
+        )
     made.check(answer["probabilities"], answer["refer_reason"].astype(str))
     named = answer["prediction"].astype(str).reshape(len(made.table), -1)
     assert ["|".join(filter(None, row)) for row in named] == made.table.prediction.tolist()
-    assert all(np.isfinite(values).all() for values in answer.values() if values.dtype.kind == "f")
 
 
 def test_the_onnx_file_writes_the_same_table(made, tmp_path):
@@ -221,7 +242,7 @@ def test_an_unreadable_case_is_referred_and_the_rest_are_decided(made, tmp_path)
     assert main(list(map(str, ["predict", made.path, *new, "--out", tmp_path / "new.csv"]))) == 3
     table = read_csv(tmp_path / "new.csv")
     assert table.refer[0] == "true" and table.refer_reason[0].startswith("unreadable")
-    made.check(table.filter(regex="^p_")[1:].astype(float), table.refer_reason[1:], slice(1, None))
+    made.check(numbers_in(table)[1:], table.refer_reason[1:], slice(1, None))
 
 
 def test_the_later_commands_take_it(made, tmp_path, cli):

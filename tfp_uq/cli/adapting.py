@@ -50,10 +50,10 @@ def select(given: Given) -> int:
     sheet = study.select(files, **given)
     random = int((sheet[MARK] == RANDOM).sum())
     chosen = f", and {len(sheet) - random:,} were chosen and can only train" * (len(sheet) > random)
-    how = study.policy.task.coding.how_to_write
+    what, how = listing(study.policy.task.coding.choices, 20) or "the number", study.policy.task.coding.how_to_write
     print(
         f"Of {len(files.readable):,} images, {random:,} were drawn at random and can certify{chosen}.\n"
-        f"Sheet: {given['out']}\nIn every row, fill in `label` with {listing(study.class_names, 20)}{how}, and keep "
+        f"Sheet: {given['out']}\nIn every row, fill in `label` with {what}{how}, and keep "
         "the other columns."
     )
     if files.source.array is None:

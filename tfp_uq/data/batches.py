@@ -39,6 +39,10 @@ class Batches:
     def __len__(self) -> int:
         return math.ceil(len(self.labels) / self._even(self.size))
 
+    @property
+    def label_type(self) -> str:
+        return "float32" if self.labels.dtype.kind == "f" else "int32"
+
     def of_epoch(self, epoch: int) -> Iterator[Batch]:
         order = self.order(epoch)
         return (self.batch(order, epoch, step) for step in range(len(self)))
@@ -54,7 +58,7 @@ class Batches:
         cases = self.augment(
             self.read(rows), self.augmentation, np.random.default_rng([self.seed, epoch, step + 1, worker])
         )
-        return np.asarray(cases, np.float32), self.labels[rows].astype(np.int32)
+        return np.asarray(cases, np.float32), self.labels[rows].astype(self.label_type)
 
     def _even(self, count: int) -> int:
         return math.ceil(count / self.replicas) * self.replicas
@@ -83,7 +87,7 @@ def make_batches(
 
     @tf.autograph.experimental.do_not_convert
     def fetch(epoch: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        cases, targets = tf.numpy_function(batch, [epoch, step], (tf.float32, tf.int32))
+        cases, targets = tf.numpy_function(batch, [epoch, step], (tf.float32, tf.as_dtype(batches.label_type)))
         return tf.ensure_shape(cases, (None, *case_shape)), tf.ensure_shape(targets, (None, *labels.shape[1:]))
 
     @tf.autograph.experimental.do_not_convert

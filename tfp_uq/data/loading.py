@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from tfp_uq.inputs.feeding import are_ragged
 from tfp_uq.inputs.image.preprocessing import Intensity, Size
 from tfp_uq.inputs.input import Input, Inspection, input_kinds
 from tfp_uq.io.names import unify
+from tfp_uq.io.tables import as_text
 from tfp_uq.tasks import task_for
 from tfp_uq.tasks.kinds import take_kind
 
@@ -43,7 +44,7 @@ def load(
     *,
     patients: Any = None,
     file_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     patient_column: str | None = None,
     patient_pattern: str | None = None,
     layout: str | None = None,
@@ -61,6 +62,7 @@ def load(
     annotations: str | Path | None = None,
     outside: str | None = None,
     multi_label: bool = False,
+    continuous: bool = False,
     healthy_class: str | Sequence[str] | None = None,
     unknown_labels: str | Sequence[str] | None = None,
     keep_labels: str | Sequence[str] | None = None,
@@ -96,12 +98,13 @@ def load(
         outside: With `annotations`, the class of tissue that no region touches. By default it is left out.
         multi_label: An image can have several labels: columns of 1 and 0, with -1 or an empty cell for unknown,
             or cells such as `A|B`. A matrix in which some row has two says so itself; `class_names` names its columns.
+        continuous: The label is a number, such as an age.
         healthy_class: With several labels, a column or name that means no finding, and so is no label.
         unknown_labels: Labels that mean "not known", such as `-1`. Their images are skipped.
         keep_labels: Labels that are classes, though they sound like "not known".
         covariates: Columns of the sheet that the model also reads. For an array, a DataFrame of them.
     """
-    flags = {"multi_label": multi_label, **other_tasks}
+    flags = {"multi_label": multi_label, "continuous": continuous, **other_tasks}
     reader = task_for(class_names, take_kind(flags)).label_reader(healthy_class)
     reader.expect(unknown_labels, keep_labels)
     if flags:
@@ -110,7 +113,7 @@ def load(
     options = {name: value for name, value in given.items() if value is not None}
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
-    named = Columns(file_column, label_column, patient_column)
+    named = Columns(file_column, cast(str | None, label_column), patient_column)
     array: np.ndarray | None
     rule: Input
     if annotations is not None and bags:
@@ -179,7 +182,7 @@ def load(
     task, truth = reader.coded(table.label, origin)
     catalogue.notes += reader.notes
     catalogue.warnings += reader.warnings
-    coded, table["label"] = task.coding.column(truth), task.coding.texts(truth)
+    coded, table["label"] = task.coding.column(truth), list(map(as_text, task.coding.texts(truth)))
     if augment is None and catalogue.augment != "none":
         catalogue.notes.append(
             "These are patches of tissue, which have no upright and whose staining differs between slides. So "
@@ -191,7 +194,7 @@ def load(
         task,
         with_covariates(rule.settled(inspections), covariates, source.sheet, catalogue, task, truth),
         rule.augmentation(augment or (catalogue.augment if catalogue.augment != "none" else None)),
-        summarise(catalogue, rule, inspections, task.names, task.coding.present(truth)),
+        summarise(catalogue, rule, inspections, task.coding.choices, task.coding.present(truth)),
         source,
         intensity is None,
     )
@@ -212,7 +215,7 @@ def _catalogue(
         join_sheet(catalogue, sheet, named, "the table", reader, whole_paths=True)
         return None, catalogue
     if is_feed(data):
-        return read_feed(Feed(data), labels, patients)
+        return read_feed(Feed(data, has_classes=reader.reads_classes), labels, patients)
     if not isinstance(data, str | Path):
         array = as_images(data)
         return array, catalogue_arrays(array, labels, patients)

@@ -127,7 +127,7 @@ def _movement(name: str, reference: Sample, new: Sample, class_names: Sequence[s
         return f"The model's mean doubt is {new.mean(name):.0%}, against {reference.mean(name):.0%}."
     before, now = reference.mean(MIX), new.mean(MIX)
     most = np.abs(now - before).argmax()
-    return f"The mean probability of class '{class_names[most]}' is {now[most]:.0%}, against {before[most]:.0%}."
+    return f"The mean probability of {class_names[most]} is {now[most]:.0%}, against {before[most]:.0%}."
 
 
 def _counting_warnings(comparison: Comparison) -> list[str]:

@@ -72,9 +72,14 @@ def samples_of(reference: Decisions, new: Decisions, steps: np.ndarray) -> Sampl
         votes[unnamed] = 1 / max(_UNNAMED_EACH, np.sqrt(unnamed.sum()))
         if unnamed.all():  # both sides by image, since patients with more images are often the sicker ones
             known_votes = np.full(len(reference), 1 / images_each)
+
+    def sample(cases: Decisions, patients: np.ndarray, votes: np.ndarray) -> Sample:
+        mix, decided = cases.task.mix(cases.probabilities, cases.prediction, reference.prediction)
+        return Sample(_measures(cases, mix), patients, votes, decided)
+
     return Samples(
-        Sample(_measures(reference), known, known_votes, reference.task.coding.present(reference.prediction)),
-        Sample(_measures(new), patients, votes, new.task.coding.present(new.prediction)),
+        sample(reference, known, known_votes),
+        sample(new, patients, votes),
         not unnamed.all(),
         images_each,
     )
@@ -103,9 +108,9 @@ def shares_by_patient(samples: Samples) -> tuple[np.ndarray, np.ndarray, np.ndar
     return known, *shares(sides[1], np.flatnonzero(samples.new.votes > 0))
 
 
-def _measures(cases: Decisions) -> dict[str, np.ndarray]:
+def _measures(cases: Decisions, mix: np.ndarray) -> dict[str, np.ndarray]:
     # In whole percent, so that a log with rounded probabilities does not look changed.
-    measures = {DOUBT: cases.score("decision").round(2), MIX: cases.probabilities}
+    measures = {DOUBT: cases.score("decision").round(2), MIX: mix}
     if UNFAMILIARITY not in cases.calibrated.scores:
         return measures
     largest = float(np.finfo(np.float32).max)  # for an image so strange that its score overflowed

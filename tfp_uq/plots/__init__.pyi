@@ -7,6 +7,9 @@ from .doubt import outcomes as outcomes
 from .doubt import patients as patients
 from .doubt import risk_coverage as risk_coverage
 from .doubt import uncertainty as uncertainty
+from .measurement import bland_altman as bland_altman
+from .measurement import coverage_by_range as coverage_by_range
+from .measurement import predicted_against_true as predicted_against_true
 from .model import posterior as posterior
 from .model import search as search
 from .model import training as training

@@ -56,7 +56,7 @@ def distributions(reference: Sample, new: Sample, class_names: Sequence[str]) ->
     places = np.arange(len(shown))
     for offset, (side, _, colour) in zip((-0.2, 0.2), sides, strict=True):
         axes[-1].barh(places + offset, side.mean(MIX)[shown], 0.4, color=colour, alpha=0.45 if offset < 0 else 1)
-    axes[-1].set_yticks(places, [short(class_names[at]) for at in shown])
+    axes[-1].set_yticks(places, [short(class_names[at], 26) for at in shown])
     axes[-1].set(xlabel=NAMES[MIX], ylim=(len(shown) - 0.5, -0.5))
     as_percent(axes[-1].xaxis)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
@@ -153,7 +153,7 @@ def _course(comparison: Comparison, days: np.ndarray, class_names: Sequence[str]
         ax.set_ylabel(NAMES[name])
     mixes = np.array([period.mean(MIX) for period in periods])
     for colour, at in zip(COLOURS, _classes_to_show(reference, new), strict=False):
-        axes[-1].plot(middles, mixes[:, at], ".-", color=colour, label=f"Class {short(class_names[at])}")
+        axes[-1].plot(middles, mixes[:, at], ".-", color=colour, label=short(class_names[at], 26))
         axes[-1].axhline(reference.mean(MIX)[at], color=colour, linestyle=":", linewidth=1)
     axes[-1].set_ylabel(NAMES[MIX])
     for ax in axes[-2:]:

@@ -34,7 +34,7 @@ def write(
 ) -> None:
     """`parts` name the reference's parts of the study. Images are flagged from an unfamiliarity of `flagged_above`."""
     assert result.path is not None
-    rows, class_names = comparison.changed_rows(result.rate), new.cases.class_names
+    rows, class_names = comparison.changed_rows(result.rate), new.cases.task.mix_names
     known, changed = comparison.samples.reference, comparison.samples.new[rows]
     which = []
     if comparison.days is not None and len(rows) < result.images:
@@ -79,7 +79,7 @@ def _measures(
     add("Doubt, mean", DOUBT, [f"{side.mean(DOUBT):.1%}" for side in sides])
     add(NAMES[MIX], MIX, ["", ""])
     for name, *shares in zip(class_names, *(side.mean(MIX) for side in sides), strict=True):
-        add(f"\N{EM SPACE}Class {name}", None, [f"{share:.1%}" for share in shares])
+        add(f"\N{EM SPACE}{name[0].upper()}{name[1:]}", None, [f"{share:.1%}" for share in shares])
     caption = "Each p-value is of a measure's whole distribution, and allows for the other measures being tested too."
     return page.Table(["", "The study's cases", "New cases", "Test"], rows, caption)
 

@@ -125,6 +125,8 @@ def _of_the_policy(policy: Policy) -> list[str]:
     rule = f"A case was referred if {score_phrase(policy.score)} exceeded a threshold{unfamiliar}."
     if promised := promise(policy):
         sentences += [rule, "The threshold was certified on held-out cases by fixed-sequence testing.", promised]
+    elif goals.bounded and not (policy.bounds or policy.groups):
+        sentences.append("A case was referred only if it was unlike the training cases.")
     elif goals.bounded:
         targets = " and ".join(dict.fromkeys(map(percent, goals.bounded.values())))
         sentences.append(f"No referral threshold could be certified at {targets}, so every case was referred.")

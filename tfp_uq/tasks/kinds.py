@@ -23,6 +23,7 @@ TASKS = {
         "multi_label",
         "a case can have several findings: A|B cells, or --label-column A,B",
     ),
+    "measurement": Kind("tfp_uq.tasks.measurement:Measurement", "continuous", "the label is a number, such as an age"),
 }
 
 

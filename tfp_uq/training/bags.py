@@ -22,6 +22,7 @@ from tfp_uq.training.building import build, defaults
 from tfp_uq.training.loop import Examples
 from tfp_uq.training.members import started_head
 from tfp_uq.training.recipes import Recipe
+from tfp_uq.training.starting import refined
 
 MOST_MEMBERS = 1024  # that a step of training sees of one bag
 _SAMPLED = 4096  # members, for their mean and deviation
@@ -62,6 +63,7 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
         layer = started_head(model.get_layer("head"), pooled, train.labels, task, scaled=False).get_layer("standardize")
         layer.moving_variance.assign(layer.moving_variance / gain**2)
         layer.epsilon /= gain**2
+        refined(model.get_layer("head"), pooled, train)
         if pooling == "attention":
             model.get_layer("pooling").start(sample.mean(axis=0), stddev / gain, weights * stddev / gain)
         return with_columns(model, rule.added)

@@ -27,6 +27,7 @@ from tfp_uq.io.progress import bar, log
 from tfp_uq.io.storage import staged
 from tfp_uq.layers import BayesianLayer
 from tfp_uq.layers.randomness import Tensor, find_layers
+from tfp_uq.structure.ending import in_units
 from tfp_uq.tasks import Task
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.fine_tuning import TuningAdam, averaged
@@ -65,7 +66,9 @@ class Progress:
         """
         if "val_nll" not in self.history[-1]:
             return len(self.history)
-        settled = (at for at, logs in enumerate(self.history) if logs.get("kl", 0) <= logs["nll"])
+        settled = (
+            at for at, logs in enumerate(self.history) if logs.get("kl", 0) <= logs.get("settled_kl", logs["nll"])
+        )
         first = next(settled, len(self.history) - 1)
         return 1 + first + int(np.argmin([logs["val_nll"] for logs in self.history[first:]]))
 
@@ -100,7 +103,7 @@ def fit(
     count = len(batches) * schedule.epochs
     keras.utils.set_random_seed(seed)
     with devices.scope(), dtype_policy(recipe.precision):
-        model = build()
+        model = in_units(build(), examples.task.link, examples.labels)
         if recipe.fine_tune:
             optimizer = TuningAdam(model, schedule.learning_rate, count)
         else:
@@ -108,7 +111,11 @@ def fit(
         if recipe.precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(model.trainable_variables)
-    plain = model if devices.replicas == 1 and recipe.precision == "float32" else build()
+    plain = (
+        model
+        if devices.replicas == 1 and recipe.precision == "float32"
+        else in_units(build(), examples.task.link, examples.labels)
+    )
     plain.set_weights(model.get_weights())
     state = [*model.weights, *optimizer.variables]
     progress, best, epoch = _resume(checkpoint, state, len(model.weights), devices)
@@ -131,7 +138,7 @@ def fit(
         trace.on_epoch_begin(epoch)
         _reseed(model, seed, epoch)
         stream = batches.of_epoch(epoch) if is_light else prefetched(batches.of_epoch(epoch))
-        logs = _run_epoch(steps(stream), len(batches), f"Epoch {epoch + 1}/{schedule.epochs}")
+        logs = _run_epoch(steps(stream), len(batches), f"Epoch {epoch + 1}/{schedule.epochs}", examples.task)
         if not find_layers(model, BayesianLayer):
             del logs["kl"]
         values = [variable.numpy() for variable in state]
@@ -147,7 +154,7 @@ def fit(
                     np.savez(partial, *values, *best, progress=json.dumps(dataclasses.asdict(progress)))
             if gives_up is None:
                 if progress.history[-1]["seconds"] > _QUICK_EPOCH or epoch + 1 == schedule.epochs:
-                    log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1]))
+                    log.info(_epoch_line(epoch + 1, schedule.epochs, progress.history[-1], examples.task.figure))
             elif gives_up(progress.history):
                 break
             if forecast and (epoch > first_epoch or progress.history[-1]["seconds"] > _LONG_EPOCH):
@@ -168,14 +175,14 @@ def _objective(model: keras.Model, examples: Examples, balanced: bool) -> Object
         nll = task.link.loss(labels, logits, ops)
         loss = ops.mean(nll if weighted is None else weighted(labels, logits)) + kl
         decided = task.decide(task.link.probabilities(logits, ops), None, ops)
-        right = ops.cast(task.coding.is_exact(decided, labels, ops), "float32")
+        right = ops.cast(task.figures(decided, labels, ops), "float32")
         means = [ops.ones(()), loss, ops.mean(nll), kl, ops.mean(right)]
         return loss, ops.stack(means) * ops.cast(ops.shape(labels)[0], "float32")
 
     return objective
 
 
-def _run_epoch(steps: Iterator[np.ndarray], count: int, title: str) -> dict[str, float]:
+def _run_epoch(steps: Iterator[np.ndarray], count: int, title: str, task: Task) -> dict[str, float]:
     totals = np.zeros(5)
     with bar(title, count, "batch") as progress:
         for sums in steps:
@@ -183,7 +190,8 @@ def _run_epoch(steps: Iterator[np.ndarray], count: int, title: str) -> dict[str,
             if not np.isfinite(totals).all():
                 raise Diverged
             progress.update()
-    return dict(zip(("loss", "nll", "kl", "accuracy"), (totals[1:] / totals[0]).tolist(), strict=True))
+    logs = dict(zip(("loss", "nll", "kl", task.figure), (totals[1:] / totals[0]).tolist(), strict=True))
+    return logs if task.link.settled_kl is None else logs | {"settled_kl": task.link.settled_kl}
 
 
 def _resume(
@@ -225,9 +233,9 @@ def dtype_policy(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _epoch_line(epoch: int, epochs: int, logs: dict[str, float]) -> str:
+def _epoch_line(epoch: int, epochs: int, logs: dict[str, float], figure: str) -> str:
     kl = f", KL {logs['kl']:.3f}" if "kl" in logs else ""
-    line = f"Epoch {epoch}/{epochs}: NLL {logs['nll']:.3f}{kl}, accuracy {logs['accuracy']:.3f}"
+    line = f"Epoch {epoch}/{epochs}: NLL {logs['nll']:.3f}{kl}, {figure} {logs[figure]:.3f}"
     if "val_nll" in logs:
-        line += f"; validation NLL {logs['val_nll']:.3f}, accuracy {logs['val_accuracy']:.3f}"
+        line += f"; validation NLL {logs['val_nll']:.3f}, {figure} {logs['val_' + figure]:.3f}"
     return f"{line} ({logs['seconds']:.0f} s)"

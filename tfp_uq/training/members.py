@@ -31,6 +31,7 @@ from tfp_uq.training.building import build, defaults
 from tfp_uq.training.devices import Devices
 from tfp_uq.training.loop import Examples, Progress, fit
 from tfp_uq.training.recipes import Recipe
+from tfp_uq.training.starting import refined
 
 _MOST_FOR_A_START = 5000  # cases
 _USUAL_FEATURES, _MOST_GAIN = 2304, 6.0
@@ -102,7 +103,7 @@ def prepare(
         augmentation = train.augment + (STRONG if recipe.fine_tune else "")
 
         def whole() -> keras.Model:
-            model = build(recipe, train.input_shape, classes, len(train), task.link)
+            model = build(recipe, train.input_shape, classes, len(train), task.link, train.labels)
             return with_columns(model if head is None else fine_tuning.with_head(model, head), added)
 
         return (
@@ -114,13 +115,12 @@ def prepare(
     own = frozen.of(without_columns(train)) if added else features
     held_out = (frozen.of(validation), validation.labels) if len(validation) else None
     examples = Examples(features.__getitem__, train.labels, "none", held_out, task)
-    return (
-        lambda: with_columns(
-            started_head(build(recipe, own.shape[1:], classes, len(train)), own, train.labels, task), added
-        ),
-        recipe,
-        examples,
-    )
+
+    def head_alone() -> keras.Model:
+        head = started_head(build(recipe, own.shape[1:], classes, len(train)), own, train.labels, task)
+        return with_columns(refined(head, own, train), added)
+
+    return head_alone, recipe, examples
 
 
 def _probed_head(recipe: Recipe, train: Cases) -> keras.Model:

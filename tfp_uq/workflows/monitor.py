@@ -55,7 +55,7 @@ def monitor(
     reference, parts = reference_of(study)
     known, new = side_by_side(study, reference, arrivals.predictions, arrivals.is_calibrated)
     comparison = compare(known, new, arrivals.days, measures_of(study))
-    result = conclude(comparison, rate, study.class_names, [*arrivals.warnings, *_overlap(study, new)])
+    result = conclude(comparison, rate, study.policy.task.mix_names, [*arrivals.warnings, *_overlap(study, new)])
     if out is None:
         return result
     result = dataclasses.replace(result, path=Path(out))

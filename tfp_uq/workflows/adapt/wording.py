@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tfp_uq.decisions import Decisions
+from tfp_uq.evaluation import METRICS
 from tfp_uq.evaluation.resampling import paired_bootstrap, share_interval
 from tfp_uq.policy.reach import times_as_many
 from tfp_uq.policy.wording import percent
@@ -29,7 +30,7 @@ def method(old: StudyContents, plain_width: float | None, local: LocalSplit, wid
         "Model": f"That of the study '{old.path.resolve().name}', with a new last layer.",
         "Adaptation": (
             f"Only the last layer was updated, on {len(local.rows('train', 'calibration')):,} local cases. {prior} "
-            "was chosen on local validation cases. The classes' intercepts and the scale of the logits were free to "
+            "was chosen on local validation cases. The intercepts and the scale of its outputs were free to "
             f"move too. {' '.join(local.notes)}"
         ).strip(),
         "Posterior": "A Laplace approximation over the new last layer. Any posterior below it is unchanged.",
@@ -42,23 +43,38 @@ def method(old: StudyContents, plain_width: float | None, local: LocalSplit, wid
 
 
 def before_and_after(before: Decisions, after: Decisions) -> dict[str, str]:
-    patients, gain = count_patients(after.calibrated), paired_bootstrap(after, before).loc["accuracy"]
+    name = after.task.figure
+    patients, gain = count_patients(after.calibrated), paired_bootstrap(after, before).loc[name]
     cases = f"{len(after):,} held-out local cases" + (f" of {patients:,} patients" if patients else "")
-    interval = "" if np.isnan(gain.low) else f" (95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    value, low, high = (f"{100 * each:+.1f}" if METRICS[name].is_share else f"{each:+.3g}" for each in gain[:3])
+    change = value + " points" * METRICS[name].is_share + f" (95% interval {low} to {high})" * (not np.isnan(gain.low))
     texts = (
-        f"On {cases}, the earlier study was right in {1 - before.wrong.mean():.1%}. {_kept(before)}",
-        f"On the same cases, the new study was right in {1 - after.wrong.mean():.1%}, a change of "
-        f"{100 * gain.value:+.1f} points{interval}. {_kept(after, 'The rule that it was made with')}",
+        f"On {cases}, the earlier study {_standing(before)}. {_kept(before)}",
+        f"On the same cases, the new study {_standing(after)}, a change of {change}. "
+        f"{_kept(after, 'The rule that it was made with')}",
     )
     return dict(zip(OUTCOME, texts, strict=True))
 
 
 def no_gain(before: Decisions, after: Decisions) -> str | None:
-    if after.wrong.sum() <= before.wrong.sum():
+    if (_figure(after) - _figure(before)) * (1 if METRICS[after.task.figure].higher_is_better else -1) >= 0:
         return None
     return (
-        f"The new study made more errors on the held-out cases than the earlier one ({after.wrong.sum():,} against "
-        f"{before.wrong.sum():,}). With few cases that can be chance. Only the new rule was tested at this site."
+        f"The new study did worse on the held-out cases: it {_standing(after)}, and the earlier one "
+        f"{_standing(before)}. With few cases that can be chance. Only the new rule was tested at this site."
+    )
+
+
+def _figure(cases: Decisions) -> float:
+    return float(cases.task.figures(cases.prediction, cases.labels).mean())
+
+
+def _standing(cases: Decisions) -> str:
+    metric = METRICS[cases.task.figure]
+    return (
+        f"was right in {_figure(cases):.1%}"
+        if metric.is_share
+        else f"had a {metric.title.lower()} of {_figure(cases):.3g}"
     )
 
 
