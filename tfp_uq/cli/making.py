@@ -5,14 +5,12 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import tfp_uq as uq
 from tfp_uq.cli import options
 from tfp_uq.cli.options import Declare, Given, take
 from tfp_uq.cli.warning import warn_once
-from tfp_uq.io.progress import log
 from tfp_uq.models.posteriors import needing_no_training
 from tfp_uq.models.registry import ARCHITECTURES
 
@@ -103,16 +101,8 @@ def demo(given: Given) -> None:
 
 
 def audit(given: Given) -> None:
-    as_json, out = given.pop("json", False), take(given, ("out",))
-    if "annotations" not in given:
-        options.refuse(out, "is for the pictures of --annotations")
-    cases = uq.data.load(**given)
-    print(json.dumps(dataclasses.asdict(cases.audit), indent=1) if as_json else cases.audit)
-    if "annotations" in given:
-        from tfp_uq.report.outlines import write_outlines
-
-        write_outlines(cases, folder := Path(out.get("out", "outlines")))
-        log.info(f"Each slide is drawn with its outlines in {folder}.")
+    as_json, found = given.pop("json", False), uq.audit(**given)
+    print(json.dumps(dataclasses.asdict(found), indent=1) if as_json else found)
 
 
 def train(given: Given) -> None:

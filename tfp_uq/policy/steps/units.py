@@ -127,7 +127,7 @@ class Units(Step):
         strength = 1 / self.clustering - 1
         shapes = UNFAMILIAR_SHARE * strength, (1 - UNFAMILIAR_SHARE) * strength
         distinct, which = np.unique(sizes, return_inverse=True)
-        at_least = (scipy.stats.betabinom.pmf(np.arange(size, 0, -1), size, *shapes).cumsum() for size in distinct)
+        at_least = (_beta_binomial(np.arange(size, 0, -1), size, *shapes).cumsum() for size in distinct)
         by_chance = np.array([(tails > _BY_CHANCE).sum() for tails in at_least])[which]
         return by_chance.clip(max=np.maximum(sizes - 1, 0)) + 0.5
 
@@ -173,3 +173,11 @@ def _clustering(flags: np.ndarray, numbers: np.ndarray) -> float:
     products = np.square(np.bincount(numbers, excess)).sum() - np.square(excess).sum()
     pairs = (sizes * (sizes - 1)).sum() * flags.var()
     return float(np.clip(products / pairs if pairs else 0, *_CLUSTERING))
+
+
+def _beta_binomial(events: np.ndarray, size: int, first: float, second: float) -> np.ndarray:
+    """As `scipy.stats.betabinom.pmf`, whose import would be a tenth of the time that `policy` takes."""
+    beta, others = scipy.special.betaln, size - events
+    return np.exp(beta(events + first, others + second) - beta(first, second) - beta(events + 1, others + 1)) / (
+        size + 1
+    )
