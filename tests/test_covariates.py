@@ -148,12 +148,20 @@ def test_the_study_and_its_report_score_as_logistic_regressions_do(study):
 
 def test_only_a_foreign_value_makes_a_case_unfamiliar(study):
     columns = pd.DataFrame(
-        {"Age": [50, None, 50, 50, 600, "old"], "site": ["Face", "?", " upper  ARM", "Ear", "Face", "Face"]}
+        {"Age": [50, None, 50, 50, 600, "old"], "site": ["Face", "Face", " upper  ARM", "Ear", "Face", "Face"]}
     )
     with pytest.warns(InputWarning, match="training did not see") as said:
         decided = study.decide(np.repeat(patients(1, 3)[0] * 0 + [1, -1, 1, -1, 0.5, 0], 6, axis=0), covariates=columns)
     assert decided.unfamiliar.tolist() == [False] * 3 + [True] * 3 and "'Ear'" in str(said[1].message)
     assert np.isfinite(decided.probabilities).all()
+
+
+def test_an_empty_cell_is_trusted_only_as_far_as_training_had_them(study):
+    vectors, _, columns = patients(12, 3)
+    with pytest.warns(InputWarning, match="'site' has a value that training did not see"):
+        assert study.decide(vectors[:1], covariates=columns[:1].assign(site="?")).refer.all()
+    with pytest.raises(InputError, match=r"'age' is missing for every case, and was for [\d.]+% in training"):
+        study.decide(vectors, covariates=columns.assign(age=None))
 
 
 def test_foreign_values_among_validation_cases_do_not_lift_the_limit():

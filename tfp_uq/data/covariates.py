@@ -26,6 +26,7 @@ _MOST_NUMBERED = 10  # categories that are numbers, beside others such as the st
 _CASES_EACH = 5  # with fewer for each value, a column fits any labels by chance
 _FEWEST_OF_A_CLASS = 10
 _SLIPS = 0.01
+_FEWEST_LEFT_EMPTY, _NO_CHANCE = 10, 1e-6
 _TOO_LATE = "A new case has no label yet, so give --covariates only columns that are known before the diagnosis."
 _CODE_FOR_MISSING = r"-1|-9|-?9{2,}"
 
@@ -65,17 +66,20 @@ def with_covariates(
 
 
 def doubts(rule: Input, sheet: pd.DataFrame) -> list[str]:
-    """What to say of new cases' columns. One that is absent is an error."""
+    """What to say of new cases' columns. One that is absent, or was plainly left empty, is an error."""
     said: list[str] = []
     for covariate in rule.covariates:
         codes = covariate.codes(cells := cells_in(sheet, covariate.name))
+        if len(codes) >= _FEWEST_LEFT_EMPTY and np.isnan(codes).all() and covariate.missing ** len(codes) < _NO_CHANCE:
+            raise InputError(
+                f"'{covariate.name}' is missing for every case, and was for {covariate.missing:.1%} in training, so "
+                "the promise would not hold. Fill it in, or train a study without it."
+            )
         if (is_foreign := covariate.encoded(codes)[1]).any():
             text = f"In {is_foreign.sum():,} of the cases, '{covariate.name}' has a value that training did not see"
             known = listing(covariate.categories or [f"numbers from {covariate.low:g} to {covariate.high:g}"], 20)
             rest = f", which makes a case unfamiliar. The model knows {known}."
             said.append(Notice(f"{text} ({listing(map(repr, cells[is_foreign].unique()))}){rest}", "", f"{text}."))
-        elif len(codes) > 1 and np.isnan(codes).all():
-            said.append(f"'{covariate.name}' is missing for every case.")
     return said
 
 

@@ -36,7 +36,10 @@ def known_cells(cells: Iterable[Any]) -> pd.Series:
 
 @dataclasses.dataclass(frozen=True)
 class Covariate:
-    """Categories, or numbers if `categories` is None. A number is familiar from `low` to `high`."""
+    """Categories, or numbers if `categories` is None.
+
+    A number is familiar from `low` to `high`, and an empty cell if any was `missing` in training, as a share.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
@@ -44,6 +47,7 @@ class Covariate:
     spread: float = 1.0
     low: float = 0.0
     high: float = 0.0
+    missing: float = 1.0
 
     def __post_init__(self) -> None:
         if self.categories is not None:
@@ -54,9 +58,10 @@ class Covariate:
         return 1 + (1 if self.categories is None else len(self.categories))
 
     def fitted(self, cells: Iterable[Any]) -> Covariate:
+        missing = float(((cells := known_cells(cells)) == "").mean())
         if self.categories is not None:
-            spellings = set(unify(known_cells(cells), "")[0]) - {""}
-            return Covariate(self.name, tuple(sorted(spellings, key=same_form)))
+            spellings = set(unify(cells, "")[0]) - {""}
+            return Covariate(self.name, tuple(sorted(spellings, key=same_form)), missing=missing)
         numbers = self.codes(cells)
         if not len(numbers := numbers[np.isfinite(numbers)]):
             return Covariate(self.name)
@@ -65,7 +70,7 @@ class Covariate:
         room, step = _FAR * np.ptp(numbers), 10 ** np.floor(np.log10(spread))
         low, high = np.floor((numbers.min() - room) / step) * step, np.ceil((numbers.max() + room) / step) * step
         low = low if numbers.min() < 0 else max(low, 0)
-        return Covariate(self.name, None, float(numbers.mean()), spread, float(low), float(high))
+        return Covariate(self.name, None, float(numbers.mean()), spread, float(low), float(high), missing)
 
     def codes(self, cells: Iterable[Any]) -> np.ndarray:
         texts = known_cells(cells)
@@ -93,6 +98,7 @@ class Covariate:
         is_missing = xp.isnan(codes)
         low, high = (self.low, self.high) if self.categories is None else (0.0, len(self.categories) - 1.0)
         is_foreign = xp.logical_or(codes < low, codes > high)
+        is_foreign = is_foreign if self.missing else xp.logical_or(is_foreign, is_missing)
         if self.categories is None:
             near = xp.clip(codes, low - self.spread, high + self.spread)
             values = xp.where(is_missing, 0.0, (near - self.mean) / self.spread)[:, None]
