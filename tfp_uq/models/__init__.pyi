@@ -7,7 +7,7 @@ from .conversion import ensemble as ensemble
 from .conversion import to_bayesian as to_bayesian
 from .conversion import to_mc_dropout as to_mc_dropout
 from .laplace.fitting import to_laplace as to_laplace
+from .measurement import measurement_loss as measurement_loss
 from .measurement import measuring as measuring
-from .measurement import normal_nll as normal_nll
 from .transfer import pretrained as pretrained
 from .volumes import compact_cnn_3d as compact_cnn_3d

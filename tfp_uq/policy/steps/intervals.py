@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 _FAR = 1e30
 _STRONG = 0.5  # of the labels' variance, explained
-_ENDS = ((0.1, 30), (0.2, 12))  # the share of cases in each, and the calibration patients that it should then hold
+# The share of cases in each end, and the calibration patients that it should then hold. The first is for true values
+# alone, whose coverage falls off steeply.
+_ENDS = ((0.1, 30), (0.2, 12))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Intervals(Step):
             by_truth = np.square(choosing.prediction - choosing.labels).mean() < (1 - _STRONG) * choosing.labels.var()
         chosen, values = (each.labels if by_truth else each.prediction for each in (choosing, cases))
         scores = np.abs(cases.labels - cases.prediction) / np.sqrt(cases.probabilities[:, 1])
-        options = [np.quantile(chosen, [share, 1 - share]) for share, least in _ENDS if share * held_out.count >= least]
+        shares = [share for share, least in _ENDS[not by_truth :] if share * held_out.count >= least]
+        options = [np.quantile(chosen, [share, 1 - share]) for share in shares]
         for edges in (*options, np.zeros(0)):  # the first in whose every range enough patients lie
             ranges = (_range_of(values, edges.tolist()) == at for at in range(len(edges) + 1))
             factors = [conformal_quantile(scores[rows], held_out.patients[rows], goals.coverage) for rows in ranges]

@@ -13,7 +13,6 @@ from tfp_uq.formulas import Array
 from tfp_uq.policy.step import Parts, Step
 from tfp_uq.predictions import patient_numbers
 from tfp_uq.tasks import Task
-from tfp_uq.tasks.measurement.link import LOGISTIC
 
 if TYPE_CHECKING:
     from tfp_uq.policy.policy import Policy
@@ -69,9 +68,8 @@ class Spread(Step):
             )
 
         def loss(values: np.ndarray) -> float:
-            """Under logistic errors, so that one wild label does not set the spread."""
-            scales = np.sqrt(link.averaged(link.probabilities(step(values).calibrate(logits)))[:, 1]) / LOGISTIC
-            losses = errors / scales + 2 * np.log1p(np.exp(-errors / scales)) + np.log(scales) - typical
+            moments = link.averaged(link.probabilities(step(values).calibrate(logits)))
+            losses = link.likelihood(link.logits_of(moments), labels)[0] - typical
             return votes @ losses + np.square((values - _PRIOR_MEANS) / _PRIOR_STDDEVS).sum() / 2
 
         return step(scipy.optimize.minimize(loss, _PRIOR_MEANS, bounds=_LIMITS).x)

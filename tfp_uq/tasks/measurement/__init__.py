@@ -13,7 +13,7 @@ import numpy as np
 from tfp_uq.errors import InputError
 from tfp_uq.formulas import Array
 from tfp_uq.tasks.measurement.coding import Numbers, rounded
-from tfp_uq.tasks.measurement.link import Normal, chance_above
+from tfp_uq.tasks.measurement.link import Logistic, chance_above
 from tfp_uq.tasks.risks import MAX_ERROR, MAX_MISSED, Risk
 from tfp_uq.tasks.roles import Roles
 from tfp_uq.tasks.task import Link, Task
@@ -28,7 +28,7 @@ class Measurement(Task):
     """Its two `names` are those of the model's outputs: the label's heading, and that of its spread."""
 
     kind: ClassVar[str] = "measurement"
-    link: ClassVar[Link] = Normal()
+    link: ClassVar[Link] = Logistic()
     steps: ClassVar[tuple[str, ...]] = ("spread", "intervals")
     skipped_steps: ClassVar[tuple[str, ...]] = ("temperature",)
     figure: ClassVar[str] = "mae"

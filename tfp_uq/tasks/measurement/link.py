@@ -1,4 +1,7 @@
-"""A normal distribution for each case. A model's two outputs are its mean and the logarithm of its deviation."""
+"""A distribution for each case. A model's two outputs are its mean and the logarithm of its standard deviation.
+
+It is the logistic one. That is a bell with heavier tails than the normal, so a few wrong labels pull it less.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,21 +15,20 @@ from tfp_uq.formulas import Array
 from tfp_uq.io.threads import one_blas_thread
 from tfp_uq.tasks.task import Link, Start
 
-LOGISTIC = math.pi / math.sqrt(3)  # the standard deviation of the standard logistic distribution
+_STDDEV = math.pi / math.sqrt(3)  # the standard deviation of the standard logistic distribution
 _LARGEST_LOG = 30.0  # of a deviation, whose square must fit float32
-_HALF_LOG_TAU = math.log(math.tau) / 2
-_SPREAD_PACE = 0.3  # the spread learns more slowly than the mean, since it overfits sooner
+_SPREAD_PACE = 0.6  # the spread learns more slowly than the mean, since it overfits sooner
 _PENALTIES = 10.0 ** np.arange(-3, 3.1, 0.5)  # of the ridge, for each unit of the features' total variance
 _HEADS_PENALTY = 160.0  # a head's beta over its prior's variance
 _FOLDS, _ENOUGH_TO_JUDGE = 5, 400  # cases
 
 
 def chance_above(distance: Array, variance: Array, xp: Any = np) -> Array:
-    """That the truth lies more than `distance` above the mean. Real errors have heavier tails than normal ones."""
-    return formulas.sigmoid(-LOGISTIC * distance / xp.sqrt(variance), xp)
+    """That the truth lies more than `distance` above the mean."""
+    return formulas.sigmoid(-_STDDEV * distance / xp.sqrt(variance), xp)
 
 
-class Normal(Link):
+class Logistic(Link):
     """Its `probabilities` are the mean and the variance, in the label's own unit."""
 
     name, task = "linear", "measurement"
@@ -67,11 +69,11 @@ class Normal(Link):
         return logits
 
     def score(self, name: str, draws: Array, xp: Any = np) -> Array:
-        """The two variances, and the entropies of normal distributions that have them."""
+        """The two variances, and the entropies of distributions that have them."""
         within, between = xp.mean(draws[..., 1], axis=0), formulas.epistemic(draws[..., :1], xp)
         if name in self.scores:
             return within if name == "aleatoric" else between
-        whole, expected = (xp.log(variance) / 2 + _HALF_LOG_TAU + 0.5 for variance in (within + between, within))
+        whole, expected = (xp.log(variance / _STDDEV**2) / 2 + 2 for variance in (within + between, within))
         entropies = {"entropy": whole, "expected_entropy": expected, "mutual_information": whole - expected}
         return entropies.get(name, whole * math.nan)
 
@@ -79,25 +81,27 @@ class Normal(Link):
         return draws[..., 1].mean(axis=0)[:, None, None] * np.diag([1.0, 0.0])
 
     def distribution(self, logits: np.ndarray, tfd: Any) -> Any:
-        return tfd.Normal(logits[..., 0], np.exp(logits[..., 1]))
+        return tfd.Logistic(logits[..., 0], np.exp(logits[..., 1]) / _STDDEV)
 
     def likelihood(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = self.probabilities(logits).T
-        squares = np.square(mean - labels) / variance
-        losses = (squares + np.log(variance)) / 2 + _HALF_LOG_TAU
-        return losses, np.column_stack([(mean - labels) / variance, 1 - squares])
+        scale = np.sqrt(variance) / _STDDEV
+        errors = (mean - labels) / scale
+        losses, pull = 2 * np.logaddexp(errors / 2, -errors / 2) + np.log(scale), np.tanh(errors / 2)
+        return losses, np.column_stack([pull / scale, 1 - pull * errors])
 
     def curvature(self, logits: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """Fisher's information, which unlike the Hessian is never negative."""
-        precision = 1 / self.probabilities(logits)[:, 1]
-        return np.column_stack([precision, np.full(len(logits), 2)])[:, :, None] * np.eye(2)
+        of_mean = _STDDEV**2 / 3 / self.probabilities(logits)[:, 1]
+        return np.column_stack([of_mean, np.full(len(logits), (3 + math.pi**2) / 9)])[:, :, None] * np.eye(2)
 
     def soft_nll(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
         return float(self.likelihood(self.logits_of(probabilities), labels)[0].mean())
 
     def loss(self, labels: Array, logits: Array, ops: Any) -> Array:
-        errors = (ops.cast(ops.reshape(labels, (-1,)), logits.dtype) - logits[:, 0]) * ops.exp(-logits[:, 1])
-        return ops.square(errors) / 2 + logits[:, 1] + _HALF_LOG_TAU
+        log_scale = logits[:, 1] - math.log(_STDDEV)
+        errors = ops.abs(ops.cast(ops.reshape(labels, (-1,)), logits.dtype) - logits[:, 0]) * ops.exp(-log_scale)
+        return errors + 2 * ops.softplus(-errors) + log_scale
 
     def balanced_loss(self, labels: np.ndarray, outputs: int, ops: Any) -> Callable[[Array, Array], Array]:
         raise InputError("--class-weights is for classes, and with --continuous the label is a number.")
