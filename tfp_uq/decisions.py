@@ -14,7 +14,7 @@ from tfp_uq.errors import Notice
 from tfp_uq.io.names import SEPARATOR
 from tfp_uq.io.storage import PathLike
 from tfp_uq.io.tables import write_table
-from tfp_uq.predictions import IMAGES, Predictions
+from tfp_uq.predictions import IMAGES, Predictions, frame_columns
 from tfp_uq.tasks import Roles, Task
 
 REASONS = (
@@ -133,7 +133,11 @@ class Decisions:
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each case, with the columns of a predictions CSV."""
-        known = self.calibrated.to_frame().drop(columns=list(_INTERNAL_COLUMNS), errors="ignore")
+        return pd.DataFrame(self.to_dict(), index=range(len(self)))
+
+    def to_dict(self) -> dict[str, np.ndarray | None]:
+        """The columns of `to_frame`. One that the policy lacks is None."""
+        known = {name: own for name, own in frame_columns(self.calibrated).items() if name not in _INTERNAL_COLUMNS}
         names = np.array(self.class_names, object)
 
         def listed(flags: np.ndarray | None) -> np.ndarray | None:
@@ -146,9 +150,8 @@ class Decisions:
         details = self.task.details({"draws": draws, "prediction_set": self.prediction_set, "in_doubt": self.in_doubt})
         numbers = {kind: values for kind, values in details.items() if values is not None and values.dtype != bool}
         unit, has_choices = self.calibrated.unit, bool(self.task.coding.choices)
-        naming = (
-            {"file": known.get("file", known.index)} if unit is None else {name: known[name] for name in (unit, IMAGES)}
-        )
+        files = known.get("file", np.arange(len(self)))
+        naming = {"file": files} if unit is None else {name: known[name] for name in (unit, IMAGES)}
         table = {
             **naming,
             "prediction": self.task.coding.decision_texts(self.prediction),
@@ -163,7 +166,7 @@ class Decisions:
             **({"prediction_set": listed(self.prediction_set)} if has_choices else {}),
         }
         rest = [name for name in dict.fromkeys(["label", "patient", *known]) if name in known and name not in table]
-        return pd.DataFrame(table | {name: known[name] for name in rest}, index=known.index)
+        return table | {name: known[name] for name in rest}
 
     def to_csv(self, path: PathLike) -> None:
         write_table(path, self.to_frame())

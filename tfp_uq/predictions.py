@@ -208,13 +208,7 @@ class Predictions:
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each case: its columns, probabilities and uncertainties."""
-        table = pd.DataFrame(dict(self.columns), index=range(len(self)))
-        if "label" in table:
-            table["label"] = self.task.coding.texts(self.columns["label"])
-        values = self.task.stated(self.probabilities)
-        return table.assign(
-            **values, **{name: self.score(name) for name in {"aleatoric": 0, "epistemic": 0, **self.scores}}
-        )
+        return pd.DataFrame(frame_columns(self), index=range(len(self)))
 
     def __repr__(self) -> str:
         draws = f"{len(self.logits)} draws" if self.is_stochastic else "one draw, so no epistemic uncertainty"
@@ -222,6 +216,13 @@ class Predictions:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=10, float_format="{:.3f}".format, na_rep="", show_dimensions=True)
+
+
+def frame_columns(cases: Predictions) -> dict[str, np.ndarray]:
+    """Those of `to_frame`, without the milliseconds that pandas takes."""
+    label = {"label": cases.task.coding.texts(cases.columns["label"])} if "label" in cases.columns else {}
+    scores = {name: cases.score(name) for name in ("aleatoric", "epistemic", *cases.scores)}
+    return {**cases.columns, **label, **cases.task.stated(cases.probabilities), **scores}
 
 
 def patient_numbers(predictions: Predictions) -> np.ndarray:

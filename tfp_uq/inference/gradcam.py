@@ -78,7 +78,9 @@ def explain_read(
     classes = np.broadcast_to(classes, len(pixels)).astype(np.int32)
     targets = _named_maps(sampler.graph, layer) if layer else _last_maps(sampler.graph)
     shapes = [(None, *pixels.shape[1:]), (None,)]
-    compute = compiled(lambda x, y: _maps(sampler, task, targets, x, y), shapes, model.weights)
+    if (kind := ("maps", task.link.name, layer, shapes[0])) not in sampler.compiled:
+        sampler.compiled[kind] = compiled(lambda x, y: _maps(sampler, task, targets, x, y), shapes, model.weights)
+    compute = sampler.compiled[kind]
 
     size = (sampler.graph.own_shape or pixels.shape[1:])[:-1]
     means, spreads, spans = [], [], _spans(sampler.graph)

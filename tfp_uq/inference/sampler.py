@@ -76,7 +76,7 @@ class Sampler:
         self._kept: list[Tensor] = []
         self._snapshot: list[Tensor] = []
         self._lock = threading.Lock()
-        self._compiled: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def _branch(self, steps: list[Step]) -> Branch:
         trunk = set(self.graph.trunk)
@@ -148,12 +148,12 @@ class Sampler:
         own = tuple(self.graph.input.shape or ())[1:]
         shape = own if len(own) in (1, 2) else images.shape[1:]  # so that one graph serves bags of any length
         kind, kept = (with_features, *shape), self._kept
-        if kind not in self._compiled:
-            self._compiled[kind] = self._compile_forward(shape, with_features)
+        if kind not in self.compiled:
+            self.compiled[kind] = self._compile_forward(shape, with_features)
         # Draws that are made again for each chunk cost more than a cold cache does.
         size = len(images) if self.bytes and not kept else self._chunk_size(self.graph.own_shape or images.shape[1:])
         chunks = (filled(images[at : at + size], size) for at in range(0, len(images), size))
-        results = [self._compiled[kind](ops.convert_to_tensor(chunk, "float32"), *kept) for chunk in chunks]
+        results = [self.compiled[kind](ops.convert_to_tensor(chunk, "float32"), *kept) for chunk in chunks]
         logits, features = ([ops.convert_to_numpy(part) for part in parts] for parts in zip(*results, strict=True))
         return np.concatenate(logits, axis=1)[:, : len(images)], np.concatenate(features)[: len(images)]
 
