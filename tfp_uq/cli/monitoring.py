@@ -10,7 +10,7 @@ from tfp_uq.cli.predicting import opened_study
 
 
 def declare_commands(declare: Declare) -> None:
-    parser = declare(monitor, "test, with no labels, whether new images are like those that certified the rule")
+    parser = declare(monitor, "test whether new cases are like those that certified the rule, and any audited verdicts")
     options.add_study(parser)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders, or one CSV of predictions")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")

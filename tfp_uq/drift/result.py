@@ -26,7 +26,7 @@ class Drift:
     """Whether new images differ from those that a study's rule was certified on. Printing it says so in words.
 
     Attributes:
-        drift: Whether `p_value` is at most `rate`, the allowed rate of false alarms.
+        drift: Whether `p_value` is at most `rate`, the allowed rate of false alarms, or the promise is broken.
         images, patients: How many were given. `patients` is None where the images name none.
         p_value: It stays valid however often a growing set is tested.
         could_alarm: False where there are too few patients for any change to show.
@@ -34,6 +34,8 @@ class Drift:
         cause: Of an alarm, as far as can be told: `"images"`, `"mix"` or `"unclear"`.
         alarm_on, since: With dates, the day of the alarm, and about when the change began.
         path: The folder of the page, if one was written.
+        promise_broken: Whether audited verdicts show that, by a test with a `rate` of its own. None without any.
+        risks: Each `promise` and its `limit`, with the audit's `cases`, how many were `harmed`, and a `p_value`.
     """
 
     drift: bool
@@ -49,6 +51,8 @@ class Drift:
     summary: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     path: Path | None = None
+    promise_broken: bool | None = None
+    risks: tuple[dict[str, Any], ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return plain(dataclasses.asdict(self)) | {"path": None if self.path is None else str(self.path)}

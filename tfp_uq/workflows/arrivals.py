@@ -16,6 +16,7 @@ from tfp_uq.data.marks import may_only_train
 from tfp_uq.data.sheets.columns import Columns, unless_missing
 from tfp_uq.data.source import Source
 from tfp_uq.decisions import Decisions
+from tfp_uq.drift.audited import RULE, is_audited, study_name
 from tfp_uq.drift.dates import read_days
 from tfp_uq.drift.log import SUFFIXES, read_log
 from tfp_uq.drift.result import counted
@@ -49,6 +50,17 @@ class Arrivals:
     warnings: Sequence[str] = ()
     days: np.ndarray | None = None
 
+    def only(self, rows: np.ndarray, others: str) -> Arrivals:
+        """`others` describes the cases that are left out."""
+        pictures, left_out = self.pictures, len(self.predictions) - len(rows)
+        return Arrivals(
+            self.predictions[rows],
+            self.is_calibrated,
+            None if pictures is None else lambda some: pictures(rows[some]),
+            [*self.warnings, *[f"Left out {counted(left_out, 'case')} {others}."] * bool(left_out)],
+            None if self.days is None else self.days[rows],
+        )
+
 
 def gather(study: StudyContents, images: Any, dating: Dating, sheet: dict[str, Any]) -> Arrivals:
     paths = [images] if isinstance(images, str | os.PathLike) else images
@@ -67,7 +79,9 @@ def gather(study: StudyContents, images: Any, dating: Dating, sheet: dict[str, A
     if not len(arrivals.predictions):
         raise InputError("There are no cases to test.")
     days = dating.days_in(arrivals.predictions.columns)
-    return arrivals if days is None else _dated(arrivals, days)
+    if days is None:
+        return arrivals
+    return dataclasses.replace(arrivals, days=days).only(np.flatnonzero(~np.isnat(days)), "with no date")
 
 
 def pictures_of_files(study: StudyContents, predictions: Predictions, roots: Sequence[Path]) -> Pictures | None:
@@ -97,11 +111,25 @@ def _from_table(study: StudyContents, paths: Sequence[Any], sheet: dict[str, Any
     path = Path(paths[0])
     named = Columns(*(sheet.get(f"{name}_column") for name in ("file", "label", "patient")))
     calibrated, notes, warnings = read_log(path, study.policy.task, named, sheet.get("encoding"))
-    if "images" in calibrated.columns and ("file" not in calibrated.columns or "refer_reason" in calibrated.columns):
-        raise InputError(f"{path} has a row for several cases together. Give the table from `predict --images-out`.")
+    columns, units = calibrated.columns, study.policy.units
+    if "images" in columns and ("file" not in columns or "refer_reason" in columns):
+        if units is None or not is_audited(columns):
+            raise InputError(f"{path} has a row for several cases together. Give the table of `predict --images-out`.")
+        calibrated = dataclasses.replace(calibrated, unit=units.column)
     for note in notes:
         log.info(note)
-    return Arrivals(calibrated, True, pictures_of_files(study, calibrated, [Path(), path.parent]), warnings)
+    arrivals = Arrivals(calibrated, True, pictures_of_files(study, calibrated, [Path(), path.parent]), warnings)
+    return _own(study, arrivals, path) if is_audited(columns) and RULE in columns else arrivals
+
+
+def _own(study: StudyContents, arrivals: Arrivals, path: Path) -> Arrivals:
+    """Of the table of a service, which several studies may have run in turn."""
+    cases = arrivals.predictions
+    is_own = np.char.startswith(cases.columns[RULE].astype(str), study_name(study.record.identity))
+    if not is_own.any():
+        raise InputError(f"Another study decided every case in {path}. Give the study that was served.")
+    is_whole = cases.columns.get(cases.unit or RULE, cases.columns[RULE]) != ""
+    return arrivals.only(np.flatnonzero(is_own & is_whole), "that another study decided, or that had no unit")
 
 
 def _from_memory(study: StudyContents, images: Any) -> Arrivals:
@@ -125,18 +153,6 @@ def _with_patients(arrivals: Arrivals, column: str | None) -> Arrivals:
         return arrivals
     names = [unless_missing(as_text(cell)) for cell in _column(arrivals.predictions.columns, column)]
     return dataclasses.replace(arrivals, predictions=arrivals.predictions.with_columns(patient=names))
-
-
-def _dated(arrivals: Arrivals, days: np.ndarray) -> Arrivals:
-    rows, pictures = np.flatnonzero(~np.isnat(days)), arrivals.pictures
-    undated = len(days) - len(rows)
-    return Arrivals(
-        arrivals.predictions[rows],
-        arrivals.is_calibrated,
-        None if pictures is None else lambda some: pictures(rows[some]),
-        [*arrivals.warnings, *[f"Left out {counted(undated, 'case')} with no date."] * bool(undated)],
-        days[rows],
-    )
 
 
 def _column(columns: Mapping[str, Any], name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Testing new images against a study's own, with no labels."""
+"""Testing new images against a study's own, with no labels, and any audited verdicts against its promise."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift import Drift
+from tfp_uq.drift.audited import RULE, is_audited, rule_name, with_live_check
 from tfp_uq.drift.comparing import DEFAULT_RATE, compare
+from tfp_uq.drift.log import VERDICT
 from tfp_uq.drift.result import conclude, counted
 from tfp_uq.errors import InputError
 from tfp_uq.io.storage import PathLike
@@ -18,7 +21,7 @@ from tfp_uq.predictions import Predictions
 from tfp_uq.study import format as files
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.reference import measures_of, reference_of, side_by_side
-from tfp_uq.workflows.arrivals import Dating, Pictures, gather, pictures_of_files
+from tfp_uq.workflows.arrivals import Arrivals, Dating, Pictures, gather, pictures_of_files
 
 
 def monitor(
@@ -32,6 +35,8 @@ def monitor(
     **sheet: Any,
 ) -> Drift:
     """Test whether images come from the population that the study's rule was certified on.
+
+    Where they have the columns `label` and `audited`, the promise is checked too, as `serve` checks it.
 
     Args:
         images: All that have arrived so far: files and folders, a predictions CSV, `Cases`, an array, or
@@ -51,17 +56,32 @@ def monitor(
 
         drift_page.check(Path(out))
 
-    arrivals = gather(study, images, Dating(date_column, date_order), sheet)
+    arrivals = gather(study, images, dating := Dating(date_column, date_order), sheet)
     reference, parts = reference_of(study)
     known, new = side_by_side(study, reference, arrivals.predictions, arrivals.is_calibrated)
+    if arrivals.predictions.unit is not None:  # units beside units
+        known = study.policy.apply(reference)
     comparison = compare(known, new, arrivals.days, measures_of(study))
     result = conclude(comparison, rate, study.policy.task.mix_names, [*arrivals.warnings, *_overlap(study, new)])
+    if is_audited(arrivals.predictions.columns):
+        table = _decided_table(study, images, arrivals, new)
+        result = with_live_check(result, study.policy, table, dating.days_in(dict(table.items())))
     if out is None:
         return result
     result = dataclasses.replace(result, path=Path(out))
     sides = drift_page.Side(known, _stored_pictures(study, reference)), drift_page.Side(new, arrivals.pictures)
     drift_page.write(result, comparison, *sides, parts, study.policy.unfamiliar_above)
     return result
+
+
+def _decided_table(study: StudyContents, images: Any, arrivals: Arrivals, new: Decisions) -> pd.DataFrame:
+    if isinstance(images, Decisions):
+        return images.to_frame()
+    if not arrivals.is_calibrated:
+        return study.policy.apply(arrivals.predictions).to_frame()
+    table = pd.DataFrame(dict(arrivals.predictions.columns)).rename(columns={VERDICT: "label"})
+    table["prediction"] = table.get("prediction", new.task.coding.decision_texts(new.prediction))
+    return table[table[RULE] == rule_name(study.record.identity, study.policy)] if RULE in table else table
 
 
 def _overlap(study: StudyContents, new: Decisions) -> list[str]:
