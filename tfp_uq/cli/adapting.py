@@ -31,7 +31,7 @@ def declare_commands(declare: Declare) -> None:
 
     parser = declare(adapt, "update a study's last layer on labelled cases of a new site, and certify it there")
     options.add_study(parser)
-    parser.add_argument("data", metavar="DATA", help="a folder of local images, or an .npz file")
+    parser.add_argument("data", metavar="DATA", help="a folder of local images, an .npz file, or the --store of serve")
     parser.add_argument("--out", required=True, metavar="STUDY2", help="the new study's folder")
     parser.add_argument("--seed", type=int, metavar="N", help="of the split (default: 0)")
     options.add_any_size(parser)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from tfp_uq import __version__
-from tfp_uq.cli import adapting, caching, embedding, making, monitoring, predicting, reporting, slides
+from tfp_uq.cli import adapting, caching, embedding, making, monitoring, predicting, reporting, serving, slides
 from tfp_uq.cli.options import Given
 
-_MODULES = (making, embedding, predicting, slides, monitoring, adapting, reporting, caching)
+_MODULES = (making, embedding, predicting, slides, serving, monitoring, adapting, reporting, caching)
 _DETAILS = Path(__file__).with_name("details")  # the formats and limits that end a command's help
 
 

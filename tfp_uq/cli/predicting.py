@@ -84,7 +84,9 @@ def opened_study(given: Given, *, may_be_onnx: bool = False) -> Any:
     path = Path(given.pop("study"))
     is_onnx = path.suffix.lower() == ".onnx" and not path.is_dir()
     if is_onnx and not may_be_onnx:
-        raise InputError(f"Only predict and slide take an .onnx file. Give the study that {path} was exported from.")
+        raise InputError(
+            f"Only predict, slide and serve take an .onnx file. Give the study that {path} was exported from."
+        )
     study = (ExportedStudy if is_onnx else uq.Study)(path, **take(given, ("one_member",)))
     if take_kind(given) not in (None, study.policy.task.kind):
         raise InputError(

@@ -134,9 +134,17 @@ class Input(abc.ABC):
     def inspect(self, decoded: Any) -> Inspection:
         return Inspection(digest(decoded), decoded.shape, str(decoded.dtype))
 
+    def identify(self, decoded: Any) -> Inspection:
+        """`inspect`'s digest, size and depth alone."""
+        return Inspection(*self.inspect(decoded)[:3])
+
     def picture(self, decoded: Any) -> np.ndarray:
         """`[height, width, channel]`, as the file has it."""
         raise Unreadable(self.kind, "has no picture")
+
+    def shown(self, decoded: Any) -> list[np.ndarray]:
+        """The pictures by which a doctor judges it, from 0 to 255 and as sharp as can be had."""
+        return [self.prepare(decoded, gated=False)] if self.has_pictures else []
 
     def fitted(self, training: Sequence[Inspection]) -> Self:
         return self

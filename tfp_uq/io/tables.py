@@ -115,16 +115,21 @@ def as_text(cell: Any) -> str:
 
 def write_table(path: PathLike, table: pd.DataFrame) -> None:
     """A CSV that Excel opens with its accents, and in which no text can run as a formula."""
+    with staged(path) as partial:
+        write_rows(partial, table)
+
+
+def write_rows(file: Any, table: pd.DataFrame, *, are_first: bool = True) -> None:
     safe = table.copy()
     for name, column in table.items():
         if pd.api.types.is_bool_dtype(column):
             safe[name] = column.map({True: "true", False: "false"})
         elif not pd.api.types.is_numeric_dtype(column):
             safe[name] = column.map(_guarded)
-    with staged(path) as partial:
-        safe.rename(columns=_guarded).to_csv(
-            partial, index=False, encoding="utf-8-sig", errors="backslashreplace", float_format="%.8g"
-        )
+    encoding = "utf-8-sig" if are_first else "utf-8"
+    safe.rename(columns=_guarded).to_csv(
+        file, index=False, header=are_first, encoding=encoding, errors="backslashreplace", float_format="%.8g"
+    )
 
 
 def _guarded(cell: Any) -> Any:

@@ -29,6 +29,7 @@ from tfp_uq.inputs.vector.vector import Encoding
 from tfp_uq.io.progress import log
 
 _SMALL = 1 << 18  # bytes
+_MOST_SHOWN = 200
 
 
 class Contents(NamedTuple):
@@ -149,6 +150,10 @@ class Bag(Input):
         """Of its first image, by which a folder's masks are told."""
         images = self.members.images
         return images.picture(images.decode(decoded.files[0], decoded.name)) if images else super().picture(decoded)
+
+    def shown(self, decoded: Contents) -> list[np.ndarray]:
+        images = self.members.images
+        return [images.shown(images.decode(file, file))[0] for file in decoded.files[:_MOST_SHOWN]] if images else []
 
     def inspect(self, decoded: Contents) -> Inspection:
         found = []

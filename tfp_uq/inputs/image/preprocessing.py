@@ -143,16 +143,22 @@ class Preprocessing(Input):
         return preprocess(decoded, self, gated=gated)
 
     def inspect(self, decoded: Raster) -> Inspection:
-        values, is_colour = decoded.values, decoded.values.shape[-1] == 3
+        values = decoded.values
         span = (float(values.min()), float(values.max()), *decoded.limits) if decoded.bits > 8 else None
         look = _Look(copies.sketch(values).tobytes(), span, bool(decoded.window))
+        return self.identify(decoded)._replace(patient=decoded.patient, own=look)
+
+    def identify(self, decoded: Raster) -> Inspection:
+        values, is_colour = decoded.values, decoded.values.shape[-1] == 3
         if is_colour and values[0, 0, 0] == values[0, 0, 1] and (values == values[..., :1]).all():
             values = values[..., :1]  # one picture, whether it was saved as grey or as colour
-        depth = f"{decoded.bits}-bit {'colour' if is_colour else 'grey'}"
-        return Inspection(digest(values), values.shape[:2], depth, decoded.patient, look)
+        return Inspection(digest(values), values.shape[:2], f"{decoded.bits}-bit {'colour' if is_colour else 'grey'}")
 
     def picture(self, decoded: Raster) -> np.ndarray:
         return decoded.values
+
+    def shown(self, decoded: Raster) -> list[np.ndarray]:
+        return [_scaled(decoded, self)]
 
     def settled(self, found: Sequence[Inspection]) -> Preprocessing:
         usual = collections.Counter(each.size for each in found).most_common(1)[0][0]

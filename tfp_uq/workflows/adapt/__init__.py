@@ -15,7 +15,7 @@ from tfp_uq.data.loading import load
 from tfp_uq.data.marks import is_drawn_at_random
 from tfp_uq.data.units import with_units
 from tfp_uq.decisions import Decisions
-from tfp_uq.errors import InputError, InputWarning, check_seed
+from tfp_uq.errors import InputError, InputWarning, check_seed, listing
 from tfp_uq.io.progress import log
 from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.io.startup import before_keras
@@ -23,11 +23,13 @@ from tfp_uq.io.storage import PathLike
 from tfp_uq.policy.goals import Goals, goals_from
 from tfp_uq.predictions import sample_rows
 from tfp_uq.report.writing import subgroup_columns
+from tfp_uq.server.store import is_store
 from tfp_uq.study import seen
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.record import ADAPTED, ModelAccount
 from tfp_uq.workflows.adapt import wording
 from tfp_uq.workflows.adapt.local_split import LocalSplit, check_not_only_referred, check_outside, split_local
+from tfp_uq.workflows.adapt.stored import stored_cases
 from tfp_uq.workflows.planning import announce, check_columns, check_plan, reading_options
 from tfp_uq.workflows.saving import check_destination, save_study
 
@@ -48,7 +50,8 @@ def adapt(
     """Update the last layer on labelled cases of a new site, and certify a new rule there. `study` is left as it is.
 
     Args:
-        data: `Cases`, or anything that `data.load` takes. Rows that `select` marked as chosen only train.
+        data: `Cases`, the store of `serve`, or anything that `data.load` takes. Rows that `select` marked as
+            chosen only train, and so do a store's cases outside its random sample.
         out: The new study's folder.
         seed: Of the split.
         options: Those of `Policy.fit`'s goals that should differ from the study's own, and for a folder
@@ -65,7 +68,12 @@ def adapt(
     if isinstance(data, Split):
         raise InputError("Give the local cases whole, not a `Split`. A sheet's `split` column is followed.")
     cases = data
-    if not isinstance(data, Cases):
+    if is_store(data):
+        if reading:
+            raise InputError(f"A store has its own labels, so {listing(reading)} does not apply.")
+        cases = stored_cases(study, Path(data))
+        log.info(cases.audit)
+    elif not isinstance(data, Cases):
         stored = {"class_names": study.class_names, "healthy_class": wanted.healthy_class}
         stored["read_as"] = study.preprocessing.alone.kind
         cases = load(data, **stored | study.preprocessing.options | reading)

@@ -77,7 +77,7 @@ def split_local(study: StudyContents, given: Cases, folds: int, seed: int) -> Lo
     table, groups = cases.table, linked_groups(cases.table)
     chosen, seen = may_only_train(table, groups), linked_to_seen(study, table, groups)
     free = ~(chosen | seen)
-    notes = [f"{chosen.sum():,} cases were chosen by `select`, or are of such a patient, so they only train."]
+    notes = [f"{chosen.sum():,} cases were not drawn at random, or are of such a patient, so they only train."]
     notes, cautions = notes * bool(chosen.any()), _cautions(study, cases, seen)
 
     judging, parts = len(set(groups[free])), np.full(len(cases), "train", object)
