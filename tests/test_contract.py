@@ -13,6 +13,7 @@ import tensorflow as tf
 import tfp_uq as uq
 from tests import toys
 from tests.helpers import read_csv, save
+from tests.served import b64, serving
 from tests.volumes import write_nifti
 from tfp_uq.cli import main
 from tfp_uq.inputs import INPUTS
@@ -234,6 +235,34 @@ def test_the_onnx_file_writes_the_same_table(made, tmp_path):
     run("export", made.path, "--format", "onnx", "--out", tmp_path)
     run("predict", tmp_path / "model.onnx", *made.new, "--out", tmp_path / "new.csv")
     pd.testing.assert_frame_equal(*map(pd.read_csv, (tmp_path / "new.csv", made.path.parent / "new.csv")), atol=1e-3)
+
+
+def test_the_service_agrees_and_takes_verdicts(made, tmp_path):
+    study, sheet = made.study, read_csv(made.new[2])
+    sent = ["file", "patient", *study.policy.columns, *(each.name for each in study.preprocessing.covariates)]
+    instances = [
+        b64(file.read_bytes()) | row for file, row in zip(made.files, sheet[sent].to_dict("records"), strict=True)
+    ]
+    truth = dict(zip(sheet.visit if study.policy.units else sheet.file, sheet.label, strict=True))
+    with serving(study, tmp_path / "store", audit=1) as client:
+        *answers, damaged = client.predict(
+            [*instances, instances[0] | b64(b"x") | dict.fromkeys(study.policy.columns, "x")]
+        )
+        assert "gave no answer" in client.judge(client.next(), None)["why"]
+        for case in (client.next() for _ in range(3)):
+            assert client.judge(case, [own for own in truth[case["name"]].split("|") if own != "No Finding"])["answer"]
+        assert client.send(f"/review/cases/{case['id']}/heat/0")[0] == (
+            200 if study.preprocessing.has_pictures else 404
+        )
+        (tmp_path / "cases.csv").write_bytes(client.send("/cases.csv")[1])
+    assert damaged["refer"] and not damaged["has_prediction"]
+    answers, names = answers[:: len(answers) // len(made.table)], ("prediction", "low", "high")
+    numbers = [each.get("probabilities") or [each[name] for name in names] for each in answers]
+    made.check(numbers, [each["refer_reason"] for each in answers])
+    stored, predicted = (pd.read_csv(path) for path in (tmp_path / "cases.csv", made.path.parent / "new.csv"))
+    same = predicted.loc[:, "prediction":"refer_reason"]
+    pd.testing.assert_frame_equal(stored[list(same)][:-1].astype(same.dtypes), same, atol=1e-3)
+    assert stored.label.count() == 3 and study.monitor(tmp_path / "cases.csv").promise_broken is False
 
 
 def test_an_unreadable_case_is_referred_and_the_rest_are_decided(made, tmp_path):
