@@ -8,6 +8,7 @@ import numpy as np
 
 from tfp_uq import evaluation
 from tfp_uq.decisions import as_decisions
+from tfp_uq.errors import InputError
 from tfp_uq.plots.probabilities import commonest_risks
 from tfp_uq.plots.style import GREY, RED, Results, plot, short, thinned
 
@@ -17,8 +18,10 @@ _MOST_COUNTED, _MOST_NAMED = 10, 40  # classes
 @plot
 def confusion_matrix(results: Results, *, ax: Any = None) -> Any:
     """True against decided classes, shaded by the share of each row. For the kept cases, pass `d[~d.refer]`."""
-    results.task.check_one_class("This plot")
-    counts, names = evaluation.confusion_matrix(results).to_numpy(), [short(name, 16) for name in results.class_names]
+    table = evaluation.confusion_matrix(results)
+    if list(table.index) != list(table.columns):
+        raise InputError("This plot needs one class for each case. `evaluation.confusion_matrix` counts each finding.")
+    counts, names = table.to_numpy(), [short(name, 16) for name in results.class_names]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     ax.set(xlabel="Decided class", ylabel="True class")
