@@ -170,3 +170,16 @@ def test_a_bare_model_replaces_only_our_own_export_and_refers_every_case(exporte
     expected = uq.predict(model, IMAGES[:5, :8, :8], draws=4)
     np.testing.assert_allclose(answer["probabilities"], expected.probabilities, atol=1e-5)
     assert answer["refer"].all() and (answer["epistemic"] > 0).all()
+
+
+def test_a_layer_that_is_called_twice_is_stored_once():
+    import onnxruntime
+    import tensorflow as tf
+
+    from tfp_uq.exports.converting import converted
+
+    dense, given = keras.layers.Dense(128), np.random.default_rng(0).normal(size=(2, 128)).astype("float32")
+    twice = keras.Model(x := keras.Input((128,)), dense(keras.ops.tanh(dense(x))))
+    stored = converted(lambda x: {"y": twice(x)}, tf.TensorSpec((None, 128), name="x")).SerializeToString()
+    assert len(stored) < 1.2 * dense.kernel.numpy().nbytes
+    np.testing.assert_allclose(onnxruntime.InferenceSession(stored).run(None, {"x": given})[0], twice(given), atol=1e-5)

@@ -67,6 +67,7 @@ class Audit:
         lines = [f"{title:<9} {self.images:,}", *[f"Classes:  {counts(self.classes, 30)}"] * bool(self.classes)]
         if self.patients:
             spread = "{fewest:g} to {most:g} {0}s each, median {median:g}".format(self.noun, **self.images_per_patient)
+            spread = f"one {self.noun} each" if self.images_per_patient["most"] == 1 else spread
             by_class = f"; by class {counts(self.patients_by_class, 30)}" * bool(self.classes)
             lines.append(f"Patients: {self.patients:,}, with {spread}{by_class}")
         if self.parts:

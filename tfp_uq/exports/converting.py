@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from tfp_uq.errors import InputError, listing
 from tfp_uq.structure.graph_defs import remove_xla, with_constant_weights
 
 _OPSET = 17
+_WORTH_SHARING = 1 << 14  # bytes
 
 
 def converted(function: Callable[..., dict[str, tf.Tensor]], *specs: tf.TensorSpec) -> onnx.ModelProto:
@@ -49,7 +51,18 @@ def converted(function: Callable[..., dict[str, tf.Tensor]], *specs: tf.TensorSp
             f"This model cannot be written as ONNX, since the converter does not take its TensorFlow op "
             f"{listing(strangers)}. Replace the layer that uses it, or export a SavedModel."
         )
+    _share_weights(model.graph)
     return model
+
+
+def _share_weights(graph: onnx.GraphProto) -> None:
+    """A layer that is called twice, as for two views of an image, would have its weights stored twice."""
+    first: dict[tuple[Any, ...], str] = {}
+    for at, weight in reversed(list(enumerate(graph.initializer))):
+        key = weight.data_type, *weight.dims, hashlib.sha256(weight.raw_data).digest()
+        if len(weight.raw_data) > _WORTH_SHARING and (name := first.setdefault(key, weight.name)) != weight.name:
+            graph.node.insert(0, onnx.helper.make_node("Identity", [name], [weight.name]))
+            del graph.initializer[at]
 
 
 class _Site:
