@@ -62,7 +62,7 @@ def patient_columns(columns: Any) -> list[str]:
     patients, others = columns["patient"], [name for name in columns if key(name) not in ("patient", "file", "label")]
 
     def same(name: str, rows: slice) -> bool:
-        return np.array_equal(*(forms_of(np.asarray(values)[rows]) for values in (columns[name], patients)))
+        return np.array_equal(forms_of(np.asarray(columns[name])[rows]), forms_of(np.asarray(patients)[rows]))
 
     return [name for name in others if same(name, slice(20)) and same(name, slice(None))]
 

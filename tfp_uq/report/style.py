@@ -87,9 +87,9 @@ class Planned:
         if self.legend:
             handles, labels = axes[0].get_legend_handles_labels()
             for ax in figure.axes:
-                if ax.get_legend() and set(ax.get_legend_handles_labels()[1]) <= set(labels):
-                    ax.get_legend().remove()
-            figure.legend(handles, labels, loc=f"outside {self.legend}", ncols=1 if "right" in self.legend else 5)
+                if (own := ax.get_legend()) and set(ax.get_legend_handles_labels()[1]) <= set(labels):
+                    own.remove()
+            figure.legend(handles, labels, loc="outside " + self.legend, ncols=1 if "right" in self.legend else 5)
         return figure
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -18,6 +18,9 @@ from tfp_uq.io.storage import PathLike
 from tfp_uq.predictions import Predictions
 from tfp_uq.study.contents import StudyContents
 from tfp_uq.study.reference import decided
+
+if TYPE_CHECKING:
+    from tfp_uq.server.running import Server
 
 
 class Applying(StudyContents):
@@ -84,6 +87,17 @@ class Applying(StudyContents):
             return pd.DataFrame()
         names = dict.fromkeys(("slide", "file", "prediction", "label", "patient"), str)
         return pd.read_csv(table, dtype=names, keep_default_na=False, na_values=[""], encoding="utf-8-sig")
+
+    def serve(self, store: PathLike, **options: Any) -> Server:
+        """The command `serve`: answer requests, keep each case in the folder `store`, and have doctors judge some.
+
+        Args:
+            options: `host`, `port` (8501; 0 takes any free one), `audit` (the share of kept cases that doctors also
+                judge, 0.05) and `wait`. With `wait=False` it returns at once, with the service's `url` and `close()`.
+        """
+        from tfp_uq.workflows.serve import serve
+
+        return serve(self, store, **options)
 
     def _sharing(self) -> Self:
         """A copy for one run's options. The model is loaded first, or each run would load its own."""

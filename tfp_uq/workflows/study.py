@@ -54,7 +54,7 @@ class Study(Applying):
 
         With `one_member`, a cross-fitted study predicts with one member in place of the mean of all, which is
         faster and a little less accurate. The same policy applies. An exported `.onnx` file opens too, for
-        `predict`, `decide`, `predict_files` and `slide`.
+        `predict`, `decide`, `predict_files`, `slide` and `serve`.
         """
         if Path(path).suffix.lower() == ".onnx" and not Path(path).is_dir():
             return cast(Study, OnnxStudy(Path(path), one_member=one_member))

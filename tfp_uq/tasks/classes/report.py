@@ -174,7 +174,7 @@ class Reporter(reporter.Reporter):
         ]
 
     def kinds(self, cases: Decisions) -> dict[str, np.ndarray]:
-        present = self.task.coding.present(cases.labels)
+        present: Any = self.task.coding.present(cases.labels)
         named = {f" {short(name)}": own for name, own in zip(self.task.names, present.T, strict=True)}
         return ({} if present.any(axis=1).all() else {"No finding": ~present.any(axis=1)}) | named
 
