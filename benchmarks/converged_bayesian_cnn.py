@@ -14,9 +14,10 @@ import tfp_uq as uq
 from benchmarks.printing import print_table
 from benchmarks.reproduce_bayesian_cnn import HEADER, compared, print_referrals, row, splits_of
 from benchmarks.reproducing import Run, add_run_options, run
+from tfp_uq.plots.style import BLUE, RED, styled
 from tfp_uq.policy.goals import Goals
 from tfp_uq.predictions import sample_rows
-from tfp_uq.report.style import BLUE, RED, panels, styled
+from tfp_uq.report.style import panels
 from tfp_uq.training.building import defaults
 from tfp_uq.training.cross_fitting import Folds
 from tfp_uq.training.devices import visible_devices

@@ -15,7 +15,8 @@ import tfp_uq as uq
 from benchmarks.printing import cells, formatted, print_split, print_table
 from benchmarks.reproducing import Run, add_run_options, run, without_calibration
 from tfp_uq.models.backbones import BackboneUnavailable
-from tfp_uq.report.style import BLUE, RED, panels, styled
+from tfp_uq.plots.style import BLUE, RED, styled
+from tfp_uq.report.style import panels
 from tfp_uq.training.members import load_trunk
 from tfp_uq.training.recipes import Recipe
 

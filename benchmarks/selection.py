@@ -21,7 +21,7 @@ from tfp_uq.data.splitting import linked_groups, stratified_parts
 from tfp_uq.inference.frozen import FrozenFeatures
 from tfp_uq.models.laplace.last_layers import LastLayers, fixed_trunk
 from tfp_uq.models.laplace.update import best_update
-from tfp_uq.report.style import styled
+from tfp_uq.plots.style import styled
 from tfp_uq.workflows.select import informativeness
 
 COUNTS = (25, 50, 100, 200, 400)

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from tfp_uq import plots
 from tfp_uq.decisions import Decisions
 from tfp_uq.drift.comparing import Comparison
 from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample, Samples
 from tfp_uq.errors import InputError
-from tfp_uq.report.image_figures import show
+from tfp_uq.plots.style import BLUE, COLOURS, GREY, RED, as_percent, short
 from tfp_uq.report.page import Block
-from tfp_uq.report.style import BLUE, COLOURS, GREY, RED, RenderedFigure, as_percent, panels, short
+from tfp_uq.report.style import RenderedFigure, panels
 
 NAMES = {UNFAMILIARITY: "Unfamiliarity", DOUBT: "Doubt", MIX: "Mix of classes"}
 _LABELS = ("The study's cases", "New cases")
@@ -94,7 +95,7 @@ def gallery(samples: Samples, rows: np.ndarray, reference: Side, new: Side) -> R
         _, sample, chosen = lines[title]
         line[0].set_ylabel(title, weight="bold", fontsize=8)
         for ax, row, image in zip(line, chosen, images[title], strict=False):
-            show(ax, image)
+            plots.image(image, ax=ax)
             strangeness = [f"U {sample.measures[name][row].round(2):.3g}" for name in _scores(sample) if name != DOUBT]
             ax.set_xlabel("  ".join([*strangeness, f"D {sample.measures[DOUBT][row]:.0%}"]), fontsize=7, labelpad=2)
         for ax in line[len(chosen) :]:

@@ -11,10 +11,10 @@ from tfp_uq.drift.comparing import Comparison, p_value_of
 from tfp_uq.drift.result import Drift, counted, stated
 from tfp_uq.drift.samples import DOUBT, MIX, UNFAMILIARITY, Sample
 from tfp_uq.io.storage import write_json
+from tfp_uq.plots.style import styled
 from tfp_uq.report import drift_figures, page
 from tfp_uq.report.drift_figures import NAMES, Side
 from tfp_uq.report.folder import check_folder, writing_page
-from tfp_uq.report.style import styled
 
 _TITLE = "Drift report"
 _RESULT = "drift.json"

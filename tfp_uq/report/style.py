@@ -10,7 +10,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from tfp_uq.plots.style import BLUE, COLOURS, GREY, RED, NothingToDraw, as_percent, short, styled  # noqa: F401
+from tfp_uq.plots.style import NothingToDraw, styled
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,10 +12,11 @@ import pandas as pd
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import CenteredNorm, Normalize
 
+from tfp_uq import plots
 from tfp_uq.inputs.slide.cutting import Tissue
 from tfp_uq.inputs.vector.files import Features
-from tfp_uq.report.image_figures import show
-from tfp_uq.report.style import RenderedFigure, panels, short
+from tfp_uq.plots.style import short
+from tfp_uq.report.style import RenderedFigure, panels
 
 SCORES = ("attention", "evidence")
 MOST_IMAGES = 6
@@ -99,7 +100,7 @@ def image_figure(
     for ax in axes[len(images) :]:
         ax.set_axis_off()
     for ax, image, member in zip(axes, images, members.to_dict("records"), strict=False):
-        show(ax, image)
+        plots.image(image, ax=ax)
         attention = f"\nattention {member['attention']:.0%}" if "attention" in member else ""
         ax.set_title(f"{short(member['file'])}\nevidence {member['evidence']:+.1f}{attention}", size=8)
     return RenderedFigure.of(name, figure, caption, f"These members speak most for '{explained}'. Under 0 is against.")

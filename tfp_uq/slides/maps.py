@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from tfp_uq.inputs.slide.tiling import Grid
-from tfp_uq.report.style import short, styled
+from tfp_uq.plots.style import short, styled
 
 _SIDE, _NARROWEST, _HEADER, _FOOTER, _DPI = 1800, 1100, 60, 150, 150  # pixels
 _OPACITY = 0.4

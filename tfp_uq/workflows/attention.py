@@ -23,11 +23,12 @@ from tfp_uq.inputs.input import suffix_of
 from tfp_uq.io.manifest import Outputs
 from tfp_uq.io.progress import bar
 from tfp_uq.io.tables import write_table
+from tfp_uq.plots.style import styled
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.predictions import Predictions, concatenated
 from tfp_uq.predictions_csv.writing import table_of_files
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
-from tfp_uq.report.style import RenderedFigure, styled
+from tfp_uq.report.style import RenderedFigure
 from tfp_uq.slides import attention
 from tfp_uq.slides.folder import OVERLAY, REGIONS, TILES
 from tfp_uq.study import reference

@@ -12,10 +12,11 @@ from tfp_uq.data.given import Listed
 from tfp_uq.decisions import Decisions
 from tfp_uq.errors import InputError, listing
 from tfp_uq.evaluation.resampling import groups
+from tfp_uq.plots.style import styled
 from tfp_uq.policy.policy import for_lone_images
 from tfp_uq.report import explanation_figures, page
 from tfp_uq.report.folder import PAGE, check_folder, writing_page
-from tfp_uq.report.style import RenderedFigure, styled
+from tfp_uq.report.style import RenderedFigure
 from tfp_uq.study.contents import StudyContents
 
 _TITLE = "Explanations"
