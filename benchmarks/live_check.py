@@ -69,7 +69,7 @@ def alarms(cases: pd.DataFrame, step: int = 1) -> float:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--audits", type=int, default=10_000, help="in each run under a promise that holds")
+    parser.add_argument("--audits", type=int, default=5000, help="in each run under a promise that holds")
 
 
 def main(given: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The service's rate beside `predict`'s, its memory over many cases, and how fast its page opens.
 
-The clients share the machine with the service. `scale` needs Linux, `chromium` and 2 GB of temporary disk.
+The clients share the machine with the service. `scale` serves one member of the study, to be quick, and needs Linux,
+`chromium` and 2 GB of temporary disk.
 """
 
 import argparse
@@ -40,10 +41,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 @contextlib.contextmanager
-def service(study: str) -> Iterator[tuple[str, int]]:
+def service(*study: str) -> Iterator[tuple[str, int]]:
     """Its address and process."""
     with tempfile.TemporaryDirectory() as store:
-        command = [sys.executable, "-m", "tfp_uq", "serve", study, "--store", store, "--port", "0"]
+        command = [sys.executable, "-m", "tfp_uq", "serve", *study, "--store", store, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 line = next(line for line in process.stdout or () if line.startswith("Review page"))
@@ -106,7 +107,8 @@ def scale(given: argparse.Namespace, files: list[Path]) -> None:
     from playwright.sync_api import sync_playwright
 
     count = given.cases or 100_000
-    with service(given.study) as (small, _), service(given.study) as (large, process):
+    quickly = given.study, "--one-member"
+    with service(*quickly) as (small, _), service(*quickly) as (large, process):
 
         def memory() -> Iterator[list[str]]:
             for at in range(0, count, 100):

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+import time
 
 import pytest
 
@@ -68,7 +69,12 @@ def test_images_are_dropped_judged_by_key_and_there_after_a_restart(page, tmp_pa
             if key == "2":
                 shows(page, "#revealed", "VerdicttumourByR. 1x")
                 shows(page, "#revealed", f"Note{MARKUP}Model: likely class")
+                page.wait_for_selector("#revealed img[alt^=Heat]")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert client.next("b") and not client.next("c")
+        page.clock.set_fixed_time(time.time() + 3600)
+        shows(page, "#empty", "Press a key")
+        assert client.next("c")
         page.goto("about:blank")
     with serving(study, tmp_path) as client:
         page.goto(f"{client.url}/#decided")

@@ -22,6 +22,7 @@ from tests.helpers import ROOT, python, read_csv
 from tests.served import PREDICT, STORED, Client, b64, made_up, png, serving
 from tests.stored import cases_of
 from tests.volumes import write_series
+from tfp_uq.inputs.bag.bag import Bag
 from tfp_uq.inputs.volume.volume import Volume
 from tfp_uq.server import drifting, reading, store, wire
 from tfp_uq.server.app import make_app
@@ -263,6 +264,17 @@ def test_no_dicom_tag_is_stored_and_a_series_is_one_case(study, tmp_path):
     sent = wire.parse(json.dumps({"instances": slices}).encode(), rule, study.policy)
     (case,), _ = reading.read(reading.as_dropped(sent, rule, study.policy), rule, study.policy)
     np.testing.assert_array_equal(case.members[0].prepared, rule.read(tmp_path / "series"))
+
+
+def test_a_file_is_never_taken_for_a_whole_bag(study):
+    rule, files = Bag(3, depth=0), []
+    for values in np.eye(3):
+        np.save(content := io.BytesIO(), values)
+        files.append(b64(content.getvalue()))
+    with pytest.raises(uq.InputError, match="decides bags"):
+        wire.parse(json.dumps({"instances": files}).encode(), rule, study.policy)
+    sent = wire.parse(json.dumps({"instances": [{"image_bytes": files}]}).encode(), rule, study.policy)
+    np.testing.assert_array_equal(reading.read(sent, rule, study.policy)[0][0].members[0].prepared, np.eye(3))
 
 
 def test_a_store_of_the_first_format_opens_whole(study, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import os
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import ClientDisconnect
 
 from tfp_uq import __version__
 from tfp_uq.drift.promise import broken
@@ -50,6 +52,8 @@ def make_app(service: Service, host: str, token: str | None) -> FastAPI:
     app.add_middleware(Guard, host=host, token=token)
     app.exception_handler(Taken)(lambda _, error: refusal(409, str(error)))
     app.exception_handler(InputError)(lambda _, error: refusal(400, str(error)))
+    app.exception_handler(sqlite3.Error)(lambda _, error: refusal(503, f"The store cannot be used: {error}."))
+    app.exception_handler(ClientDisconnect)(lambda *_: refusal(400, "The request was cut short."))
     app.exception_handler(AnyHTTPException)(lambda _, error: refusal(error.status_code, error.detail))
     app.exception_handler(RequestValidationError)(
         lambda _, error: refusal(400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
@@ -68,7 +72,7 @@ def _add_deciding(app: FastAPI, service: Service, registry: prometheus.Collector
 
     async def answered(request: Request, *, dropped: bool) -> tuple[wire.Request, list[Answer]]:
         def submit(body: bytes) -> tuple[wire.Request, list[int], Any]:
-            sent = wire.parse(body, rule, policy)
+            sent = wire.parse(body, rule, policy, is_dropped=dropped)
             cases, rows = reading.read(reading.as_dropped(sent, rule, policy) if dropped else sent, rule, policy)
             return sent, rows, service.submit(cases)
 
@@ -177,6 +181,7 @@ def _add_status(app: FastAPI, service: Service, registry: prometheus.CollectorRe
         return {
             **{name: service.counts[name] for name in ("cases", "kept", "waiting")},
             **promised,
+            "cannot_be_judged": watch.unclear,
             "stopped": watch.stop and watch.stop._asdict(),
             "drift": {"p_value": watch.drift.p_value, "text": watch.drift.summary},
             "risks": [dataclasses.asdict(risk) | {"broken": bool(broken([risk]))} for risk in watch.risks],

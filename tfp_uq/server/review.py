@@ -167,5 +167,7 @@ class Review:
 
 
 def _blind(case: Any) -> dict[str, Any]:
-    known = {name: value for name, value in json.loads(case["row"])["columns"].items() if value}
+    known = {
+        name: value for name, value in json.loads(case["row"])["columns"].items() if value not in ("", case["name"])
+    }
     return {"id": case["id"], "name": case["name"], "pictures": case["pictures"], "columns": known}

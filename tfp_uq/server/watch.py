@@ -36,6 +36,7 @@ class Watch:
         stored = store.rows("SELECT * FROM studies WHERE name = ?", self.name)[0]
         self.stop = Stop(stored["stop_reason"], stored["stop_text"]) if stored["stop_reason"] else None
         self.risks: list[Measured] = []
+        self.unclear = 0  # sampled cases that could not be judged
         self.check_promise()
         self.drift = DriftTest(study, store, self.name)
         if found := self.drift.test():
@@ -49,17 +50,18 @@ class Watch:
     def check_promise(self, given: int | None = None, undone: int | None = None) -> None:
         """After a verdict. Only undoing the very one that raised a stop can lift it."""
         sample = """
-            SELECT patient, grp, kept, 1, cases.id, turn, coalesce(label, ''),
+            SELECT patient, grp, kept, 1, cases.id, turn, label,
                 CAST(json_extract(row, '$.prediction') AS TEXT), 1
             FROM cases LEFT JOIN verdicts ON verdicts.id = verdict WHERE rule = ?1 AND sampled = 1
             UNION ALL
-            SELECT patient, grp, kept, 0, 0, NULL, '', '', count(*) FROM cases WHERE rule = ?1 AND sampled = 0
+            SELECT patient, grp, kept, 0, 0, NULL, NULL, '', count(*) FROM cases WHERE rule = ?1 AND sampled = 0
             GROUP BY patient, grp, kept
         """
         columns = ["patient", "group", "kept", "sampled", "arrival", "turn", "label", "prediction", "count"]
         cases = pd.DataFrame(list(map(tuple, self.store.rows(sample, self.rule))), columns=columns, dtype=object)
         types = {"kept": bool, "sampled": bool, "arrival": int, "turn": float, "count": int}
-        self.risks = check_promise(self.study.policy, cases.astype(types))
+        self.unclear = int((cases.label == "").sum())
+        self.risks = check_promise(self.study.policy, cases.astype(types).fillna({"label": ""}))
         if failed := broken(self.risks):
             why = f"The doctors' verdicts show that a promise is broken. {failed[0]}"
             self._halt(BROKEN, why, int(failed[0].since), given)

@@ -47,7 +47,7 @@ def clean(text: Any) -> str:
     return re.sub(r"[\0-\x1f\x7f]+", " ", text).encode(errors="replace").decode().strip()
 
 
-def parse(body: bytes, rule: Input, policy: Policy) -> Request:
+def parse(body: bytes, rule: Input, policy: Policy, *, is_dropped: bool = False) -> Request:
     try:
         sent = json.loads(body)
     except (ValueError, RecursionError):
@@ -66,8 +66,14 @@ def parse(body: bytes, rule: Input, policy: Policy) -> Request:
     headings |= dict(zip(map(key, input_names(rule)), names, strict=True))
     if policy.goals and policy.goals.within:
         headings["group"] = policy.goals.within
+    if rule.grouping not in (None, (None, None)) and any(map(_is_one_file, rows)) and not is_dropped:
+        raise InputError('This study decides bags. List the files of each: {"image_bytes": [{"b64": "..."}, ...]}.')
     numeric = {each.name for each in rule.covariates if each.categories is None}
     return Request([_instance(row, headings, numeric) for row in rows], signature.startswith("unit"), "inputs" in sent)
+
+
+def _is_one_file(row: Any) -> bool:
+    return isinstance(row, dict) and ("b64" in row or any(isinstance(row.get(name), dict) for name in _CONTENT))
 
 
 def _as_rows(inputs: Any) -> Any:

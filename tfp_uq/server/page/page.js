@@ -7,9 +7,11 @@ const seat = crypto.getRandomValues(new Uint32Array(2)).join("-");
 const form = await ask("/review/form");
 const views = ["review", "decided", "status"];
 const judged = [], keys = { x: $("cannot"), u: $("undo"), z: $("zoom") };
-let current = null, listed = "", turn = Promise.resolve();
+let current = null, listed = "", activeAt = Date.now(), turn = Promise.resolve();
 
 const view = () => views.find((name) => location.hash === `#${name}`) ?? "review";
+// A page that was left open must not keep the most urgent case from the other reviewers.
+const isAway = () => Date.now() - activeAt > 10 * 60_000;
 // One at a time, so that a slow reply cannot bring back a case that has been judged.
 const inTurn = (work) => (turn = turn.then(work).catch((error) => say(error.message, true)));
 
@@ -17,12 +19,14 @@ async function refresh() {
   const status = await ask("/status");
   showStatus(status, form);
   $("waiting").textContent = status.waiting.toLocaleString("en");
-  if (view() === "review") showQueue(await ask("/review/next", { seat }));
+  if (view() === "review" && !isAway()) return showQueue(await ask("/review/next", { seat }));
+  if (current) await ask("/review/leave", { seat });
+  showQueue({ cases: [], waiting: status.waiting });
 }
 
 function showQueue({ cases: [first, ...coming], waiting }) {
   $("empty").hidden = Boolean(first);
-  $("why-empty").textContent = waiting ? "Other reviewers have the cases that wait." : "No case is waiting.";
+  $("why-empty").textContent = !waiting ? "No case is waiting." : isAway() ? "Press a key or touch the page to go on." : "Other reviewers have the cases that wait.";
   $("current").hidden = !first;
   if (first && first.id !== current?.id) {
     const known = Object.entries(first.columns).map(([name, value]) => ` · ${name} ${value}`);
@@ -77,7 +81,6 @@ async function showView() {
   for (const name of views) $(name).hidden = name !== view();
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view()}` ? "page" : null;
   await refresh();
-  if (view() !== "review") await ask("/review/leave", { seat });
   if (view() !== "decided") return;
   for (const [name, items] of Object.entries(await ask("/review/decided"))) $(name).replaceChildren(...items.map((item) => card(item)));
 }
@@ -127,6 +130,12 @@ for (const name of ["dragover", "dragleave", "drop"]) {
 
 $("reviewer").value = localStorage.reviewer ?? "";
 $("reviewer").oninput = () => (localStorage.reviewer = $("reviewer").value);
+for (const name of ["keydown", "pointerdown", "pointermove", "focus"]) {
+  addEventListener(name, () => {
+    if (isAway()) inTurn(refresh);
+    activeAt = Date.now();
+  });
+}
 addEventListener("hashchange", () => inTurn(showView));
 addEventListener("pagehide", () => ask("/review/leave", { seat }));
 setInterval(() => inTurn(refresh), 3000);

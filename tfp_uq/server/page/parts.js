@@ -62,18 +62,28 @@ export function thumbnail(src, alt, sources = [src]) {
   return make("img", { src, alt, title: alt, onclick: open, onerror: (event) => event.target.remove() });
 }
 
+// A map takes the model a while, the first most. So they are asked for in turn, and not for a case that was left behind.
+let mapping = Promise.resolve();
+function heatMap(src, isWanted) {
+  const load = (done) => {
+    if (!button.isConnected) return done();
+    const image = thumbnail(src.replace("pictures", "heat"), "Heat map: bright where the model found its evidence");
+    image.decode().then(() => button.replaceWith(image), () => button.remove()).then(done);
+  };
+  const show = () => {
+    Object.assign(button, { disabled: true, textContent: "Making its heat map…" });
+    mapping = mapping.then(() => new Promise((done) => setTimeout(load, 200, done)));
+  };
+  const button = make("button", { onclick: show }, "Heat map");
+  if (isWanted) show();
+  return button;
+}
+
 export function card(item, withHeat) {
   const facts = { Verdict: item.verdict, By: item.given && `${item.reviewer}, ${new Date(item.given).toLocaleString()}`, Note: item.note };
   const answer = Object.entries(item.answer).map(([topic, text]) => [`Model: ${topic.toLowerCase()}`, text]);
   const rows = [...Object.entries(facts), ...answer].filter(([, text]) => text);
-  // A map takes the model a moment, so none is made for a case that the doctor has already left behind.
-  const heat = (src) => {
-    const show = () => button.replaceWith(thumbnail(src.replace("pictures", "heat"), "Heat map: bright where the model found its evidence"));
-    const button = make("button", { onclick: show }, "Heat map");
-    if (withHeat) setTimeout(() => button.isConnected && show(), 300);
-    return button;
-  };
-  const pictures = picturesOf(item).slice(0, 4).flatMap((src) => [thumbnail(src, "The case"), ...(item.given ? [heat(src)] : [])]);
+  const pictures = picturesOf(item).slice(0, 4).flatMap((src) => [thumbnail(src, "The case"), ...(item.given ? [heatMap(src, withHeat)] : [])]);
   const list = make("dl", {}, ...rows.flatMap(([topic, text]) => [make("dt", {}, topic), make("dd", {}, text)]));
   return make("article", {}, make("b", {}, item.name), make("div", { className: "strip" }, ...pictures), list, make("p", {}, item.why));
 }

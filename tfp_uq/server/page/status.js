@@ -19,7 +19,7 @@ export function showStatus(status, form) {
     return row("td", [titled(risk.promise), found, risk.broken ? "Broken" : unbroken], risk.broken ? "broken" : "");
   });
   $("risks").replaceChildren(...(risks.length ? [row("th", ["Promised", "Found", "Live check"]), ...risks] : [row("td", ["This rule promises nothing."])]));
-  $("audit").textContent = `${percent(status.audit)} of all cases are drawn at random, and only those count here. A kept one is mixed into the queue, and counts as kept once it is judged. One that cannot be judged never counts against the promise.`;
+  $("audit").textContent = `${percent(status.audit)} of all cases are drawn at random, and only those count here. A kept one is mixed into the queue, and counts as kept once it is judged. Those that cannot be judged, ${status.cannot_be_judged} so far, never count against the promise.`;
   $("drift").textContent = status.drift.text.join(" ");
   $("promise").textContent = titled([status.promise, status.caveat].filter(Boolean).join(" "));
 }
