@@ -19,5 +19,5 @@ nav:
   - What you ask: [units.md, grades.md, findings.md]
   - What you get: [referral.md, report.md, results.md]
   - Training: [models.md, python.md, scaling.md]
-  - Putting it to use: [export.md, monitoring.md, new-site.md]
+  - Putting it to use: [serve.md, export.md, monitoring.md, new-site.md]
   - Reference: [commands.md, {Python API: api.md}, formats.md, terms.md]
