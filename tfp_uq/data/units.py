@@ -22,8 +22,8 @@ from tfp_uq.io.tables import as_text, find_column, key
 SLIDE_NAMES = ("slide", "slideid", "slidename")
 _OUR_COLUMNS = {"file", "label", "patient", "part", "digest", "copygroup", "heldoutby", "images", "x", "y", "tileside"}
 _OUR_COLUMNS |= {*SLIDE_NAMES, key(MARK)}
-_PEOPLE = {"patient", "subject", "participant"}  # beside the one in use, such a column may undo a pseudonym
-_NOUNS = {*_PEOPLE, "lesion", "nodule", "tumour", "tumor", "eye", "slide", "block"}
+PEOPLE = {"patient", "subject", "participant"}  # beside the one in use, such a column may undo a pseudonym
+_NOUNS = {*PEOPLE, "lesion", "nodule", "tumour", "tumor", "eye", "slide", "block"}
 _NOUNS |= {"specimen", "sample", "scan", "visit", "encounter", "admission", "procedure", "examination", "video", "case"}
 _SAME_NOUNS = {"pid": "patient", "exam": "examination", "study": "examination"}  # "study" means a model here
 _NUMBERING = {"id", "ids", "uid", "no", "nr", "num", "number", "code", "instance"}
@@ -69,7 +69,7 @@ def patient_columns(columns: Any) -> list[str]:
 
 def unit_columns(table: pd.DataFrame) -> list[str]:
     """Those that a study stores unasked, so that it can later decide `per` one of them."""
-    return [*patient_columns(table), *(name for name in table if unit_noun(name) not in (None, *_PEOPLE))]
+    return [*patient_columns(table), *(name for name in table if unit_noun(name) not in (None, *PEOPLE))]
 
 
 def forms_of(values: Any) -> np.ndarray:

@@ -134,8 +134,8 @@ def outcomes_of(cases: Decisions) -> list[Outcome]:
     if not task.reporter.counts_errors:
         kinds = [("answered by the model", BLUE, ~referred)]
     elif not task.knows_disease:
-        kinds = [("decided rightly", BLUE, ~referred & ~cases.wrong)]
-        kinds.append(("decided wrongly", COLOURS[4], ~referred & cases.wrong))
+        right, wrong = task.reporter.verdicts
+        kinds = [(right, BLUE, ~referred & ~cases.wrong), (wrong, COLOURS[4], ~referred & cases.wrong)]
     else:
         missed = task.missed(cases.prediction, cases.labels) > 0
         kinds = [

@@ -122,7 +122,7 @@ def embedding(results: Results, images: Any, *, ax: Any = None) -> Any:
         for at, (name, own) in enumerate(kinds.items()):
             look = {"color": COLOURS[at % len(COLOURS)], "marker": "o^sD"[at // len(COLOURS) % 4], "depthshade": False}
             panel.scatter(*points[band & own[rows]].T, s=8, alpha=0.7, label=name, **look)
-        panel.set(title=f"{title} ({band.sum()} cases)", xticklabels=[], yticklabels=[], zticklabels=[], **limits)
+        panel.set(title=f"{title} (n = {band.sum()})", xticklabels=[], yticklabels=[], zticklabels=[], **limits)
     if len(kinds) <= 2 * len(COLOURS):
         ax.legend(*panel.get_legend_handles_labels(), loc="center right")
     return ax

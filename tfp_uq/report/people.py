@@ -6,6 +6,7 @@ import collections
 from typing import Any
 
 from tfp_uq.data.characteristics import SITE, characteristics
+from tfp_uq.data.units import PEOPLE
 from tfp_uq.io.names import same_form
 from tfp_uq.predictions import Predictions, count_patients
 from tfp_uq.report.page import Table
@@ -49,7 +50,7 @@ def with_sites_numbered(flow: Flow) -> Flow:
     }
 
 
-def parts(flow: Flow, noun: str) -> Table | None:
+def parts(flow: Flow, noun: str, unit: str) -> Table | None:
     rows = [
         [
             f"{part.capitalize()}" + (f" ({_JOBS[part]})" if part in _JOBS else ""),
@@ -60,7 +61,11 @@ def parts(flow: Flow, noun: str) -> Table | None:
         for part, counts in flow.items()
     ]
     header = ("Part", f"{noun.capitalize()}s", "Patients", f"{noun.capitalize()}s by label")
-    return Table(header, rows) if rows else None
+    width = 3 + any(counts["classes"] for counts in flow.values())
+    caption = f"It is not known who each {unit} belongs to, so one person may be in several parts." * (
+        unit not in PEOPLE
+    )
+    return Table(header[:width], [row[:width] for row in rows], caption) if rows else None
 
 
 def described(flow: Flow, noun: str) -> Table | None:

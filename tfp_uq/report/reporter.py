@@ -92,6 +92,11 @@ class Reporter(abc.ABC):
         """What a paper should say of how a fitted policy calibrates and decides, before any referral."""
         return []
 
+    @property
+    def verdicts(self) -> tuple[str, str]:
+        """What the thousand dots call a right and a wrong answer, where no disease is known."""
+        return "decided rightly", "decided wrongly"
+
     def dots(self) -> str:
         """What the caption of the thousand dots adds."""
         return ""

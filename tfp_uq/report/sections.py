@@ -41,7 +41,10 @@ def sections(
 ) -> Sections:
     reporter, noun = cases.task.reporter, cases_noun(policy, background.noun).capitalize()
     content: dict[str, list[Any]] = {
-        "Who was studied": [table(background.flow, background.noun) for table in (people.parts, people.described)],
+        "Who was studied": [
+            people.parts(background.flow, background.noun, nouns.patient),
+            people.described(background.flow, background.noun),
+        ],
         "Referral": _referral(cases, policy, statistics),
         "Performance": reporter.performance(cases, statistics, policy),
         "Calibration": reporter.calibration(raw, cases, statistics, policy),
@@ -76,9 +79,9 @@ def _audit(audit: dict[str, Any] | None, noun: str) -> list[Block]:
     if audit is None:
         return []
     sizes = list(audit["sizes"])
-    other_sizes = f" and {len(sizes) - 1:,} other sizes" if len(sizes) > 1 else ""
+    other_sizes = f" and {len(sizes) - 1:,} more" if len(sizes) > 1 else ""
     blocks: list[Block] = [
-        f"{audit['images']:,} {noun}s were used ({sizes[0]}{other_sizes}; {', '.join(audit['depths'])}) and "
+        f"{audit['images']:,} {noun}s were used (size {sizes[0]}{other_sizes}; {', '.join(audit['depths'])}) and "
         f"{audit['skipped_count']:,} files or rows were skipped. Groups of exact copies: "
         f"{audit['duplicate_groups']:,}, and {audit['conflicting_groups']:,} with conflicting labels. "
         + " ".join(audit["notes"])
@@ -172,7 +175,7 @@ def _subgroup(cases: Decisions, statistics: Statistics, column: str, noun: str) 
 
     def cell(name: str, scores: pd.DataFrame) -> str:
         value, low, high = scores.loc[name]
-        return number(name, value) + ("" if np.isnan(low) else f"\n{interval(name, low, high)}")
+        return number(name, value) + ("" if np.isnan(low) else f"\n({interval(name, low, high)})")
 
     rows = [
         [value or shares.EMPTY, f"{count:,}", *(cell(name, scores) for name in names)]

@@ -12,6 +12,7 @@ import numpy as np
 from tfp_uq.decisions import Decisions
 from tfp_uq.evaluation.resampling import share_interval
 from tfp_uq.policy import Policy
+from tfp_uq.policy.certifier import Evidence
 from tfp_uq.policy.wording import percent, rounded_up
 from tfp_uq.predictions import count_folds, patient_numbers
 from tfp_uq.report.page import Table
@@ -38,14 +39,14 @@ class Sources:
             own, note = "out-of-fold", "Each out-of-fold case was decided by the one member that had not trained on it."
         if any(rule.threshold is not None and rule.bounds for rule in (policy, *policy.groups)):
             note += (
-                " The threshold was certified on those very cases, so together they keep the promise by construction, "
-                f"and only the {name} cases check it."
+                " The threshold was certified on those very cases, so they flatter the promise, and only the "
+                f"{name} cases check it."
             )
         if policy.set_floors is not None:
             note += (
                 f" The {own} cases also set what is {'ruled out' if policy.rule_out_bound else 'in a prediction set'}."
             )
-        return cls({name: cases, own: certifying}, note)
+        return cls({name: cases, own: Evidence.of(certifying).cases}, note)
 
     def count(self, rows: Mapping[str, Rows]) -> Counted:
         """`rows` are each source's."""
@@ -126,7 +127,7 @@ def _cell(share: Mapping[str, Any] | None, between: str) -> str:
         return ""
     style = ".1%" if 0 < share["value"] < 0.1 or share["high"] < 0.1 else ".0%"
     span = "" if np.isnan(share["low"]) else f"{between}{share['low']:{style}} to {share['high']:{style}}"
-    return f"{share['value']:{style}} ({share['events']:,} of {share['cases']:,}){span}"
+    return f"{share['value']:{style}} ({share['events']:,}/{share['cases']:,}){span}"
 
 
 def _table(header: list[str], rows: list[list[str]], caption: str, sources: Sources) -> Table | None:

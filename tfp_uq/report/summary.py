@@ -57,10 +57,9 @@ def sentences(
 
 
 def headline(policy: Policy, background: Background) -> str:
-    """The promise, or that there is none."""
-    return (
-        background.withdrawn or promise(policy) or rule_out_promise(policy) or "Nothing is promised about new patients."
-    )
+    """The promise of the last step that makes one, or that there is none."""
+    promises = filter(None, (step.promise(policy) for step in reversed(policy.steps)))
+    return background.withdrawn or next(promises, "Nothing is promised about new patients.")
 
 
 def over_their_limits(cases: Decisions, policy: Policy) -> dict[str, bool]:
@@ -119,7 +118,8 @@ def warnings(cases: Decisions, statistics: Statistics, policy: Policy, backgroun
     ]
     if moved and not any(moved):
         cautions.append(
-            "The posterior's widths are still at their start, so epistemic uncertainty means little. Train longer."
+            "The posterior's widths are still at their start, so epistemic uncertainty means little. Training was "
+            "short, or an early epoch was the best."
         )
     if "epistemic" not in cases.score_names:
         cautions.append(

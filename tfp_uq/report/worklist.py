@@ -33,7 +33,7 @@ _PICTURE_SIDE = 256
 _LOSSLESS_UP_TO = 64
 _REASONS = {
     "uncertain": "The model's doubt is over the study's limit.",
-    "unfamiliar": "It is unlike the training cases, so its likely class and probability may be far off.",
+    "unfamiliar": "It is unlike the training cases, so the answer and its doubt may be far off.",
     "no certified threshold": "The study could not certify its target, so it refers everything.",
     "drift": "These cases as a whole differ from those that the rule was certified on, so it decides none of them.",
 }
@@ -137,7 +137,7 @@ def _cards(
     for label, row, undecided, urgency in rows:
         facts = {} if undecided else reporter.card(row, urgency)
         if of_units:
-            facts["Cases"] = f"{int(row['images']):,}"
+            facts["Pooled from"] = f"{int(row['images']):,}"
         yield {
             "name": row[shown.columns[0]],
             "picture": encoded.get(label),

@@ -123,6 +123,8 @@ class Reporter(reporter.Reporter):
             for name in ("accuracy", "kept", "kept_error", "missed", "set_coverage")
             if name in values
         }
+        if cases.refer is not None and not self.task.knows_disease:  # which is then what the promise is about
+            counted["Kept and wrong"] = ~cases.refer & cases.wrong, np.ones(len(cases), bool)
         return {
             name: {title: (events, among & own) for title, (events, among) in counted.items()}
             for name, own in zip(self.task.names, self.task.coding.present(cases.labels).T, strict=True)
@@ -134,8 +136,8 @@ class Reporter(reporter.Reporter):
             "precision are means over the classes. "
         ) * (len(cases.class_names) > 2)
         caption = (
-            "Each true class. The error among a class's few kept cases can be high even where, as promised, only a "
-            "small share of all its cases is kept and wrong."
+            "Each true class. The error among a class's few kept cases can be high even where only a small "
+            "share of all its cases is kept and wrong."
         )
         return [
             metrics_table(cases, statistics, f"{note}The Brier score sums over classes. {self.of_metrics(cases)}"),
@@ -154,10 +156,13 @@ class Reporter(reporter.Reporter):
 
     def stated_risks(self, cases: Decisions) -> Risks:
         task = self.task
-        each = {name: (cases.probabilities[:, at], cases.labels == at) for at, name in enumerate(task.names)}
-        if len(each) == 2:
-            return {f"Class {task.names[task.thresholded]}": each[task.names[task.thresholded]]}
-        named = {f"Class {name}": risk for name, risk in each.items()}
+        are_called_so = all(name.casefold().startswith("class") for name in task.names)
+        named = {
+            "Class " * (not are_called_so) + name: (cases.probabilities[:, at], cases.labels == at)
+            for at, name in enumerate(task.names)
+        }
+        if len(named) == 2:
+            return dict([list(named.items())[task.thresholded]])
         if not task.knows_disease:
             return named
         return {"Any disease": (task.risk(cases.probabilities), task.diseased(cases.labels)), **named}
@@ -210,7 +215,9 @@ class Reporter(reporter.Reporter):
         return "by doubt, the greatest first, since the study does not say which classes are disease"
 
     def card(self, row: Mapping[str, Any], urgency: float) -> dict[str, str]:
-        likely = {"Likely class": f"{row['prediction']} ({chance(row['p_' + str(row['prediction'])])})"}
+        own = row[f"p_{row['prediction']}"]
+        is_likeliest = own >= max(row[f"p_{name}"] for name in self.task.names)  # not so under an operating point
+        likely = {"Likely class" if is_likeliest else "Called": f"{row['prediction']} ({chance(own)})"}
         return likely | ({"Disease": chance(urgency)} if self.task.knows_disease else {})
 
 
