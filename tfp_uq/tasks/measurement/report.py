@@ -154,8 +154,9 @@ class MeasurementReporter(Reporter):
         said = [step.caveat(policy) or step.promise(policy) for step in map(policy.step, (Spread, Intervals)) if step]
         return ["The predicted standard deviation was recalibrated on the validation cases.", *filter(None, said)]
 
-    def dots(self) -> str:
-        return f" A prediction counts as right if it is at most {self.task.roles.tolerance:g} off." * self.counts_errors
+    @property
+    def verdicts(self) -> tuple[str, str]:
+        return f"answered, and at most {self.task.roles.tolerance:g} off", "answered, and further off"
 
     def urgency(self, table: pd.DataFrame) -> np.ndarray:
         return table[["aleatoric", "epistemic"]].astype(float).sum(axis=1).to_numpy()
