@@ -15,7 +15,7 @@ from tfp_uq.structure.rebuilding import Edit, rebuilt
 from tfp_uq.structure.steps import Steps, run
 
 # The layer's prior and learning rate suit hundreds of features that each say little. One column can say much.
-_GAIN = 8.0
+COLUMN_GAIN = 8.0
 
 
 def beside(body: keras.Model, added: int, gain: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -39,7 +39,7 @@ def with_columns(model: keras.Model, added: int) -> keras.Model:
     if not ending or len(ending[0].inputs[0].shape or ()) != 2 or any(len(step.inputs) != 1 for step in ending):
         raise InputError(f"Covariates need a model that ends in one dense layer, which '{model.name}' does not.")
     left_out: Edit = lambda _: [keras.layers.Identity()]  # noqa: E731
-    case, features = beside(rebuilt(model, {step.address: left_out for step in ending}), added, _GAIN)
+    case, features = beside(rebuilt(model, {step.address: left_out for step in ending}), added, COLUMN_GAIN)
     old = ending[0].operation
     logits = (new := type(old).from_config(old.get_config()))(features)
     for before, after in zip(old.weights, new.weights, strict=True):

@@ -13,7 +13,7 @@ from tfp_uq.policy.certifier import Evidence
 from tfp_uq.policy.goals import Goals, flag
 from tfp_uq.policy.wording import percent, rounded_up
 from tfp_uq.tasks import Task
-from tfp_uq.tasks.risks import Risk, claim
+from tfp_uq.tasks.risks import MAX_ERROR, Risk, claim
 
 
 def patients_by_risk(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> dict[Risk, int]:
@@ -26,10 +26,10 @@ def patients_by_risk(labels: np.ndarray, patients: np.ndarray, task: Task, goals
 
 def has_little_room(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals) -> bool:
     """Where a bound's own margin takes over half of its target, hardly any real model fits into the rest."""
-    counts = patients_by_risk(labels, patients, task, goals)
-    return any(
-        2 * lowest_in_reach(count, goals.confidence) > goals.bounded[risk.goal] for risk, count in counts.items()
-    )
+    counts = [(risk.goal, count) for risk, count in patients_by_risk(labels, patients, task, goals).items()]
+    if not task.counts_errors and MAX_ERROR in goals.bounded:  # a tolerance may be given later
+        counts.append((MAX_ERROR, len(np.unique(patients))))
+    return any(2 * lowest_in_reach(count, goals.confidence) > goals.bounded[goal] for goal, count in counts)
 
 
 def out_of_reach(labels: np.ndarray, patients: np.ndarray, task: Task, goals: Goals, unit: str) -> list[str]:

@@ -47,7 +47,10 @@ def promise(policy: Policy) -> str | None:
 
 
 def rule_out_promise(policy: Policy) -> str | None:
-    return None if policy.rule_out_bound is None else policy.rule_out_bound.promise(policy)
+    """That of the findings or the values that are ruled out: by floors, or by an interval."""
+    return (
+        " ".join(filter(None, (step.promise(policy) for step in policy.steps if step is not policy.referral))) or None
+    )
 
 
 def caveat(policy: Policy) -> str | None:

@@ -80,6 +80,10 @@ class Plan:
 
 
 def _check_study(study: Study) -> None:
+    if not study.policy.task.coding.choices:
+        raise InputError(
+            "A map of tiles needs classes. To measure something of a whole slide, train on slides as bags."
+        )
     if study.policy.units is not None:
         raise InputError(
             f"The study decides for each '{study.policy.units.column}', so it has no rule for a single tile. "

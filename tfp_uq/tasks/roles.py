@@ -25,6 +25,7 @@ class Roles:
         tolerance: How many grades, or units of a measurement, a decision may be off and not count as an error.
         screens: Whether the question is if a grade is at least the first that is not healthy.
         decides_likeliest: Whether grades are decided as plain classes, as some rules of formats 1 and 2 were certified.
+        only_suggests: Whether the user gave no tolerance. A suggested one then scales the doubt, and judges no answer.
     """
 
     healthy: tuple[int, ...] = ()
@@ -32,6 +33,7 @@ class Roles:
     tolerance: int | float = 0
     screens: bool = False
     decides_likeliest: bool = False
+    only_suggests: bool = False
 
     @classmethod
     def of(

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Start(NamedTuple):
-    """A last layer to train from, once its standardised features are multiplied by `gain`."""
+    """A last layer to train from. Its prior suits the labels if its features are multiplied by `gain`."""
 
     kernel: np.ndarray
     bias: np.ndarray

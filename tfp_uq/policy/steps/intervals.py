@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfp_uq.decisions import Decisions
+from tfp_uq.formulas import Array, epistemic
 from tfp_uq.policy.certifier import Evidence
 from tfp_uq.policy.step import Outcome, Parts, Step
 from tfp_uq.policy.wording import cases_noun, percent
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from tfp_uq.policy.policy import Policy
 
 _FAR = 1e30
+_LEAST_SHARED = 0.6  # of one member's variation in spread, lest a few validation cases flatten it
 _STRONG = 0.5  # of the labels' variance, explained
 # The share of cases in each end, and the calibration patients that it should then hold. The first is for true values
 # alone, whose coverage falls off steeply.
@@ -57,12 +60,14 @@ class Intervals(Step):
         if by_truth is None:
             by_truth = np.square(choosing.prediction - choosing.labels).mean() < (1 - _STRONG) * choosing.labels.var()
         chosen, values = (each.labels if by_truth else each.prediction for each in (choosing, cases))
-        scores = np.abs(cases.labels - cases.prediction) / np.sqrt(cases.probabilities[:, 1])
+        is_exact = count_folds(cases.calibrated) == 1
+        deviations = _deviations(cases.calibrated.logits) if is_exact else _as_all_members_would(cases, choosing)
+        scores = np.abs(cases.labels - cases.prediction) / deviations
         shares = [share for share, least in _ENDS[not by_truth :] if share * held_out.count >= least]
         options = [np.quantile(chosen, [share, 1 - share]) for share in shares]
         for edges in (*options, np.zeros(0)):  # the first in whose every range enough patients lie
             ranges = (_range_of(values, edges.tolist()) == at for at in range(len(edges) + 1))
-            factors = [conformal_quantile(scores[rows], held_out.patients[rows], goals.coverage) for rows in ranges]
+            factors = [conformal_quantile(scores, held_out.patients, goals.coverage, rows) for rows in ranges]
             if is_finite := max(factors) < math.inf:
                 break
         labels = np.concatenate([choosing.labels, cases.labels])
@@ -73,13 +78,13 @@ class Intervals(Step):
             bool(by_truth) and len(edges) > 0,
             (low, high),
             0.0 if labels.min() >= 0 else None,
-            count_folds(cases.calibrated) == 1,
+            is_exact,
         )
 
     def decide(self, outcome: Outcome, task: Task, xp: Any = np) -> Outcome:
         if not self.factors:
             return {}
-        mean, deviation = outcome["prediction"], xp.sqrt(outcome["probabilities"][:, 1])
+        mean, deviation = outcome["prediction"], _deviations(outcome["logits"], xp)
         factors = xp.array(self.factors, dtype=mean.dtype)
         if self.by_truth:  # it spans each value that the factor of that value's own range would reach
             reach = deviation[:, None] * factors
@@ -107,7 +112,8 @@ class Intervals(Step):
             return None
         text = (
             f"The intervals are conformal: on average they hold the true value for at least "
-            f"{percent(policy.goals.coverage)} of new patients' {cases_noun(policy)}"
+            f"{percent(policy.goals.coverage)} of the {cases_noun(policy)} of new patients "
+            "who are like those of calibration"
         )
         text += f", over all groups of '{policy.goals.within}' together" * bool(policy.groups)
         if self.edges:
@@ -132,18 +138,33 @@ class Intervals(Step):
         return None
 
 
-def conformal_quantile(scores: np.ndarray, patients: np.ndarray, coverage: float) -> float:
-    """Infinite if the patients are too few. It leaves room for one more patient, who is what is exchangeable.
+def conformal_quantile(scores: np.ndarray, patients: np.ndarray, coverage: float, rows: Any = slice(None)) -> float:
+    """Of some `rows`, with room for one more patient, who is what is exchangeable. Infinite if they are too few.
 
     It is the higher of two: with each patient counting the same (Lee, Barber and Willett's hierarchical conformal
     prediction), and with each case doing so.
     """
-    _, owners, sizes = np.unique(patients, return_inverse=True, return_counts=True)
-    if len(sizes) < coverage * (len(sizes) + 1) - 1e-9:
+    votes = 1 / np.bincount(patients)[patients][rows]
+    if not len(votes) or (level := coverage * (1 + 1 / votes.sum()) - 1e-9) > 1:
         return math.inf
-    level = max(coverage * (len(sizes) + 1) / len(sizes) - 1e-9, 0)
-    weights = (1 / sizes[owners], np.ones(len(scores)))
-    return max(float(np.quantile(scores, level, weights=each, method="inverted_cdf")) for each in weights)
+    return max(float(np.quantile(scores[rows], level, weights=each, method="inverted_cdf")) for each in (votes, None))
+
+
+def _deviations(logits: Array, xp: Any = np, added: float = 0.0) -> Array:
+    """The draws' own deviations enter by their geometric mean, which is the same for one member as for several."""
+    return xp.sqrt(xp.exp(2 * xp.mean(logits[..., 1], axis=0)) + epistemic(logits[..., :1], xp) + added)
+
+
+def _as_all_members_would(held_out: Decisions, validation: Decisions) -> np.ndarray:
+    """New cases are judged by all members, as validation cases are, and each of these by one. No label is read.
+
+    One member's deviations lack the members' disagreement, and vary more by chance than their mean does.
+    """
+    own, whole = held_out.calibrated.logits, validation.calibrated.logits
+    lacking = np.median(epistemic(whole[..., :1])) - np.median(epistemic(own[..., :1]))
+    logs = np.log(_deviations(own, added=max(lacking, 0)))
+    shared = np.clip(np.log(_deviations(whole)).var() / (logs.var() or 1), _LEAST_SHARED, 1)
+    return np.exp(logs.mean() + shared * (logs - logs.mean()))
 
 
 def _range_of(values: Any, edges: Any, xp: Any = np) -> Any:

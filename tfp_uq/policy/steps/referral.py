@@ -61,8 +61,7 @@ class Referral(Step):
     @classmethod
     def fit(cls, parts: Parts) -> Referral | None:
         goals, chosen = parts.goals, parts.validation
-        asked = chosen.task.under(goals).risks()
-        if goals.bounded and not any(risk.goal in goals.bounded for risk in asked):
+        if goals.bounded and not any(risk.goal in goals.bounded for risk in parts.task.risks()):
             return cls("decision", KEEP_ALL)
         if goals.bounded and parts.calibration is None:
             return None

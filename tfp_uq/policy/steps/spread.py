@@ -12,7 +12,8 @@ import scipy
 from tfp_uq.formulas import Array
 from tfp_uq.policy.step import Parts, Step
 from tfp_uq.predictions import patient_numbers
-from tfp_uq.tasks import Task
+from tfp_uq.tasks import Roles, Task
+from tfp_uq.tasks.measurement.link import LARGEST_LOG
 
 if TYPE_CHECKING:
     from tfp_uq.policy.policy import Policy
@@ -75,7 +76,7 @@ class Spread(Step):
         return step(scipy.optimize.minimize(loss, _PRIOR_MEANS, bounds=_LIMITS).x)
 
     def completed(self, task: Task) -> Task:
-        return task.with_roles(dataclasses.replace(task.roles, tolerance=task.roles.tolerance or self.suggested))
+        return task if task.counts_errors else task.with_roles(Roles(tolerance=self.suggested, only_suggests=True))
 
     def calibrate(self, logits: Array, xp: Any = np) -> Array:
         means = self.line[0] + self.line[1] * logits[..., 0]
@@ -83,7 +84,7 @@ class Spread(Step):
         mean = centre if self.floor is None else xp.maximum(centre, self.floor)
         place = xp.clip((mean - self.usual[0]) / self.usual[1], -_FARTHEST, _FARTHEST)
         logs = self.level + self.power * logits[..., 1] + self.trend[0] * place + self.trend[1] * (place * place - 1)
-        return xp.stack([mean + self.draws * (means - centre), logs], axis=-1)
+        return xp.stack([mean + self.draws * (means - centre), xp.clip(logs, -LARGEST_LOG, LARGEST_LOG)], axis=-1)
 
     def describe(self, policy: Policy) -> dict[str, str]:
         floor = " No prediction is under 0, since no label is." * (self.floor is not None)

@@ -65,7 +65,7 @@ class Measurement(Task):
 
     @property
     def counts_errors(self) -> bool:
-        return bool(self.roles.tolerance)
+        return bool(self.roles.tolerance) and not self.roles.only_suggests
 
     @property
     def what_is_an_error(self) -> str:

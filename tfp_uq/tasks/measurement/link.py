@@ -16,7 +16,7 @@ from tfp_uq.io.threads import one_blas_thread
 from tfp_uq.tasks.task import Link, Start
 
 _STDDEV = math.pi / math.sqrt(3)  # the standard deviation of the standard logistic distribution
-_LARGEST_LOG = 30.0  # of a deviation, whose square must fit float32
+LARGEST_LOG = 30.0  # of a deviation, whose square must fit float32
 _SPREAD_PACE = 0.6  # the spread learns more slowly than the mean, since it overfits sooner
 _PENALTIES = 10.0 ** np.arange(-3, 3.1, 0.5)  # of the ridge, for each unit of the features' total variance
 _HEADS_PENALTY = 160.0  # a head's beta over its prior's variance
@@ -40,7 +40,7 @@ class Logistic(Link):
             raise InputError(f"--continuous needs a model with one linear output, but this one ends in a {activation}.")
 
     def scaling(self, labels: np.ndarray | None, outputs: int) -> tuple[list[float], list[float]]:
-        """One output is in the label's unit already, and has the labels' spread. Two are in standard units."""
+        """One output is in the label's unit already, and only gains a spread. Two are in standard units."""
         centre, spread = (0.0, 1.0) if labels is None else (float(np.mean(labels)), float(np.std(labels)) or 1.0)
         if outputs == 1:
             return [1.0, 0.0], [0.0, math.log(spread)]
@@ -50,7 +50,7 @@ class Logistic(Link):
         return outputs
 
     def probabilities(self, logits: Array, xp: Any = np) -> Array:
-        return xp.stack([logits[..., 0], xp.exp(2 * xp.clip(logits[..., 1], -_LARGEST_LOG, _LARGEST_LOG))], axis=-1)
+        return xp.stack([logits[..., 0], xp.exp(2 * xp.clip(logits[..., 1], -LARGEST_LOG, LARGEST_LOG))], axis=-1)
 
     def logits_of(self, probabilities: Array, xp: Any = np) -> Array:
         return xp.stack([probabilities[..., 0], xp.log(probabilities[..., 1]) / 2], axis=-1)
@@ -132,5 +132,5 @@ class Logistic(Link):
             ridge = Ridge(penalties[best]).fit(features, standard)
         noise = max(float(np.sqrt(np.square(errors[:, best]).mean())), 1e-3)
         gain = min(noise * math.sqrt(_HEADS_PENALTY / penalties[best]), 1.0)
-        kernel = np.column_stack([ridge.coef_ / gain, np.zeros(features.shape[1])])
+        kernel = np.column_stack([ridge.coef_, np.zeros(features.shape[1])])
         return Start(kernel, np.array([ridge.intercept_, math.log(noise) / _SPREAD_PACE]), gain)

@@ -35,7 +35,7 @@ class MeasurementMetrics(Metrics):
         if cases.interval is not None:
             measures["interval_coverage"] = Mean(sample, is_covered(cases))
             measures["interval_width"] = mean(np.diff(cases.interval)[:, 0])
-        shared = ["within_tolerance", "kept", *["kept_error"] * cases.task.counts_errors, "unfamiliar"]
+        shared = ["kept", *["kept_error", "within_tolerance"] * cases.task.counts_errors, "unfamiliar"]
         return measures | {name: METRICS[name].measure(sample) for name in shared}
 
     def _of_classes(self, *_: object) -> NoReturn:

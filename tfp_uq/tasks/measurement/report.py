@@ -13,7 +13,6 @@ from tfp_uq import plots
 from tfp_uq.decisions import Decisions
 from tfp_uq.plots.style import significant
 from tfp_uq.policy import Policy
-from tfp_uq.policy.steps.intervals import Intervals
 from tfp_uq.policy.steps.spread import Spread
 from tfp_uq.policy.wording import percent
 from tfp_uq.predictions import Predictions
@@ -53,8 +52,6 @@ class MeasurementReporter(Reporter):
                 f"lowest tenth of true values, and {ends[-1]:.0%} of the highest. Their mean width is "
                 f"{amount('interval_width')}."
             )
-        if (intervals := policy.step(Intervals)) is not None:
-            lines += filter(None, [intervals.promise(policy)])
         return lines + self._of_referral(cases, policy, figure)
 
     def _of_referral(self, cases: Decisions, policy: Policy, figure: Callable[..., str]) -> list[str]:
@@ -151,8 +148,11 @@ class MeasurementReporter(Reporter):
         return f"The task was to predict {self.task.coding}."
 
     def methods(self, policy: Policy) -> list[str]:
-        said = [step.caveat(policy) or step.promise(policy) for step in map(policy.step, (Spread, Intervals)) if step]
-        return ["The predicted standard deviation was recalibrated on the validation cases.", *filter(None, said)]
+        correction = (spread := policy.step(Spread)) and spread.caveat(policy)
+        return [
+            "The predicted standard deviation was recalibrated on the validation cases.",
+            *filter(None, [correction]),
+        ]
 
     @property
     def verdicts(self) -> tuple[str, str]:

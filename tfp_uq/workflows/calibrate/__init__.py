@@ -96,7 +96,11 @@ def calibrate(
     names = split.test.class_names
     check_destination(out, overwrite, *split)
     columns = check_plan(split, goals, subgroups)
-    model = from_pixels(given.model, split.test.input_shape, pixels, split.test.task.link, split.train.labels)
+    model = from_pixels(given.model, split.test.input_shape, pixels, split.test.task.link)
+    if not split.test.task.coding.choices:  # a lone number's spread is that of its errors, which a posterior heeds
+        answers = Predictor(model, given.draws, given.seed).predict(split.validation)
+        errors = answers.task.decide(answers.probabilities) - answers.labels
+        model = from_pixels(given.model, split.test.input_shape, pixels, answers.task.link, errors)
     if model.output_shape[-1] != len(names):
         raise InputError(
             f"The model tells {model.output_shape[-1]} classes apart, but there are {len(names)}: "

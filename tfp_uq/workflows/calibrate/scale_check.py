@@ -22,12 +22,16 @@ def check_scale(predictor: Predictor, validation: Cases, stated: str, is_grey: b
 
     def decided(name: str) -> np.ndarray:
         disguised = _disguised(images, scale_named(name), scale_named(stated))
-        return task.decide(predictor.predict_read(disguised).probabilities)
+        return task.decide(predictor.predict_read(disguised).with_task(task).probabilities)
 
     def errors_of(answers: np.ndarray) -> np.ndarray:
-        return task.wrong(answers, cases.labels).reshape(len(cases), -1).sum(axis=1)
+        """Whether each is wrong or, of a number, how far off."""
+        return (task.wrong if task.counts_errors else task.figures)(answers, cases.labels)
 
-    def by_luck(answers: np.ndarray) -> int:
+    def standing(errors: np.ndarray) -> str:
+        return f"right in {np.mean(errors == 0):.0%} of" if task.counts_errors else f"{errors.mean():.3g} off in"
+
+    def by_luck(answers: np.ndarray) -> float:
         return errors_of(np.random.default_rng(0).permutation(answers)).sum()
 
     errors = errors_of(own := decided(stated))
@@ -41,8 +45,8 @@ def check_scale(predictor: Predictor, validation: Cases, stated: str, is_grey: b
     # A scale that blanks the images gives the commonest class, which can be right more often and tell nothing apart.
     if scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= _CHANCE and fewer.sum() < _OF_LUCK * by_luck(others[name]):
         raise InputError(
-            f"The scale of the pixels looks wrong. As '{stated}' the model is right in {np.mean(errors == 0):.0%} of "
-            f"validation cases, and would be in {np.mean(fewer == 0):.0%} with `--pixels {name}`."
+            f"The scale of the pixels looks wrong. As '{stated}' the model is {standing(errors)} "
+            f"validation cases, and would be {standing(fewer)} them with `--pixels {name}`."
         )
 
 
