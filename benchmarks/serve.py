@@ -1,12 +1,14 @@
 """The service's rate beside `predict`'s, its memory over many cases, and how fast its page opens.
 
-The clients share the machine with the service. `scale` serves one member of the study, to be quick, and needs Linux,
-`chromium` and 2 GB of temporary disk.
+It needs Linux. The clients share the machine with the service. `scale` serves one member of the study, to be quick, and
+needs `chromium` and 2 GB of temporary disk.
 """
 
 import argparse
 import base64
+import collections
 import contextlib
+import functools
 import http.client
 import io
 import json
@@ -15,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +26,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.measuring import processor, race
+from benchmarks.measuring import Task, processor, race
 from benchmarks.printing import print_table
 from tfp_uq.cli.predicting import opened_study
 from tfp_uq.workflows.predict import Request, predict_to_files
@@ -82,7 +85,18 @@ def rate(given: argparse.Namespace, files: list[Path]) -> None:
     """Neither side's start-up is timed. Each round has images of its own, while they last."""
     study, count = opened_study({"study": given.study}, may_be_onnx=True), given.cases or 1024
     rounds = np.resize(np.array(files, object), (3 * (given.rounds + 1), count)).tolist()
+    used = collections.defaultdict(list)
     with service(given.study) as (address, _), tempfile.TemporaryDirectory() as out:
+
+        def service_time() -> float:
+            with urllib.request.urlopen(f"http://{address}/metrics") as reply:
+                return float(next(line for line in reply if line.startswith(b"process_cpu")).split()[1])
+
+        def counted(name: str, task: Task) -> object:
+            clock = time.process_time if name == "predict" else service_time
+            before, result = clock(), task()
+            used[name].append(1000 * (clock() - before) / count)
+            return result
 
         def served(each: int) -> float:
             some = rounds.pop()
@@ -97,10 +111,14 @@ def rate(given: argparse.Namespace, files: list[Path]) -> None:
             "1 a request": lambda: served(1),
             "16 a request": lambda: served(16),
         }
-        seconds = race(f"{count:,} images, from {_CLIENTS} clients", tasks, given.rounds)
+        each = {name: functools.partial(counted, name, task) for name, task in tasks.items()}
+        seconds = race(f"{count:,} images, from {_CLIENTS} clients", each, given.rounds)
         print("Stopped:", ask(address, "/status")["stopped"])
-    rows = ([name, f"{count / own:.0f}", f"{seconds['predict'] / own:.0%}"] for name, own in seconds.items())
-    print_table(["", "Images a second", "Of predict's rate"], rows)
+    rows = (
+        [name, f"{count / own:.0f}", f"{seconds['predict'] / own:.0%}", f"{np.median(used[name]):.1f}"]
+        for name, own in seconds.items()
+    )
+    print_table(["", "Images a second", "Of predict's rate", "Processor ms an image"], rows)
 
 
 def scale(given: argparse.Namespace, files: list[Path]) -> None:

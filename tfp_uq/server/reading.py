@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -85,7 +86,9 @@ def read(request: Request, rule: Input, policy: Policy) -> tuple[list[Case], lis
             f"The model also reads {listing(absent)}. Send each with every case, as null if it is missing."
         )
     sheet = pd.DataFrame([one.columns for one in sent]).add_prefix("sheet_") if rule.covariates else sent
-    members = [_member(one, own, rule.alone) for one, own in zip(sent, rule.encoded(sheet), strict=True)]
+    with tempfile.TemporaryDirectory(prefix="tfp-uq-") as folder:
+        encoded = rule.encoded(sheet)
+        members = [_member(one, encoded[at], rule.alone, f"{folder}/{at + 1}") for at, one in enumerate(sent)]
     within = policy.goals.within if policy.goals and policy.groups else None
     has_group = [within is None or within in member.columns for member in members]
     if policy.units is None:
@@ -131,7 +134,7 @@ def encoded_picture(pixels: np.ndarray) -> bytes:
     return content.getvalue()
 
 
-def _member(sent: Instance, encoded: np.ndarray, rule: Input) -> Member:
+def _member(sent: Instance, encoded: np.ndarray, rule: Input, stem: str) -> Member:
     member = Member(sent.name, sent.columns, encoded)
     if named := re.search(IDC_NAME, sent.name):
         member.columns["patient"] = member.columns.get("patient") or named["patient"]
@@ -139,8 +142,7 @@ def _member(sent: Instance, encoded: np.ndarray, rule: Input) -> Member:
         if isinstance(sent.content, np.ndarray):
             _take_array(member, sent.content, rule)
         else:
-            with tempfile.TemporaryDirectory(prefix="tfp-uq-") as folder:
-                _take_files(member, _written(sent.content, Path(folder), rule), rule)
+            _take_files(member, _written(sent.content, stem, rule), rule)
     except Exception as error:  # whatever is wrong with one case, the others are answered
         reason = error.reason if isinstance(error, Unreadable) else f"cannot be read ({gist(error).rstrip('.')})"
         member.prepared, member.fault = None, re.sub(r"\S*tfp-uq-\w+[/\\]?", "", reason)
@@ -163,17 +165,19 @@ def _take_files(member: Member, source: Any, rule: Input) -> None:
     member.prepared, member.found = rule.prepare(decoded), rule.identify(decoded)
 
 
-def _written(files: list[tuple[str, bytes]], folder: Path, rule: Input) -> str | list[str]:
+def _written(files: list[tuple[str, bytes]], stem: str, rule: Input) -> str | list[str]:
     """What `decode` takes. Of a name, only the suffix is used."""
-    paths = []
+    names = []
     for number, (name, content) in enumerate(files, start=1):
         told = (suffix for suffix, (at, mark) in _MARKS.items() if content.startswith(mark, at))
-        paths.append(folder / f"file-{number}{suffix_of(name) or next(told, ''.join(rule.suffixes[:1]))}")
-        paths[-1].write_bytes(content)
-    if rule.grouping:
-        return list(map(str, paths))
-    if all(map(rule.is_part, paths)):
-        return str(folder)
-    if len(paths) > 1:
-        raise Unreadable("", f"has {len(paths):,} files, and a {rule.noun} is one")
-    return str(paths[0])
+        names.append(f"file-{number}{suffix_of(name) or next(told, ''.join(rule.suffixes[:1]))}")
+    is_folder = bool(rule.grouping) or all(rule.is_part(Path(name)) for name in names)
+    if is_folder:
+        os.mkdir(stem)
+    elif len(names) > 1:
+        raise Unreadable("", f"has {len(names):,} files, and a {rule.noun} is one")
+    paths = [f"{stem}{'/' if is_folder else '-'}{name}" for name in names]
+    for path, (_, content) in zip(paths, files, strict=True):
+        with open(path, "wb") as file:
+            file.write(content)
+    return paths if rule.grouping else stem if is_folder else paths[0]
