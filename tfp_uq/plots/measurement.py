@@ -18,10 +18,10 @@ from tfp_uq.tasks.measurement.coding import UNNAMED, rounded
 def predicted_against_true(results: Results, *, ax: Any = None) -> Any:
     """A point for each case of a measurement, with the line on which the two agree."""
     cases = _measured(results)
-    _points(ax, cases, cases.labels, cases.prediction)
+    _points(ax, cases, cases.labels, cases.prediction, "lower right")
     ends = np.array([function([cases.labels, cases.prediction]) for function in (np.min, np.max)])
     ax.plot(ends, ends, ":", color="k", linewidth=1)
-    if tolerance := cases.task.roles.tolerance:
+    if tolerance := cases.task.roles.tolerance * cases.task.counts_errors:
         ax.fill_between(ends, ends - tolerance, ends + tolerance, color=GREY, alpha=0.12, linewidth=0, zorder=0)
     room = ends + 0.03 * (np.ptp(ends) or 1) * np.array([-1, 1])
     name = "value" if cases.class_names[0] == UNNAMED else short(cases.class_names[0], 30)
@@ -33,7 +33,7 @@ def predicted_against_true(results: Results, *, ax: Any = None) -> Any:
 def bland_altman(results: Results, *, ax: Any = None) -> Any:
     """Each error against the mean of prediction and truth, with the bias and the 95% limits of agreement."""
     cases = _measured(results)
-    _points(ax, cases, (cases.prediction + cases.labels) / 2, cases.prediction - cases.labels)
+    _points(ax, cases, (cases.prediction + cases.labels) / 2, cases.prediction - cases.labels, "lower left")
     for name, level in zip(("Bias", "Lower limit", "Upper limit"), limits_of_agreement(cases), strict=True):
         if np.isfinite(level):
             ax.axhline(level, color="k", linewidth=1, linestyle="-" if name == "Bias" else "--")
@@ -67,10 +67,10 @@ def _measured(results: Results) -> Decisions:
     return cases
 
 
-def _points(ax: Any, cases: Decisions, across: np.ndarray, up: np.ndarray) -> None:
+def _points(ax: Any, cases: Decisions, across: np.ndarray, up: np.ndarray, corner: str) -> None:
     referred = np.zeros(len(cases), bool) if cases.refer is None else cases.refer
     for name, rows, colour in (("Kept", ~referred, BLUE), ("Referred", referred, RED)):
         if rows.any():
             ax.scatter(across[rows], up[rows], 10, colour, alpha=0.6, lw=0, label=name, rasterized=len(cases) > 2000)
     if cases.refer is not None:
-        ax.legend(loc="upper left")
+        ax.legend(loc=corner)

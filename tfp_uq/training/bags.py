@@ -63,10 +63,9 @@ def prepare(recipe: Recipe, train: Cases, validation: Cases) -> tuple[Callable[[
         layer = started_head(model.get_layer("head"), pooled, train.labels, task, scaled=False).get_layer("standardize")
         layer.moving_variance.assign(layer.moving_variance / gain**2)
         layer.epsilon /= gain**2
-        refined(model.get_layer("head"), pooled, train)
         if pooling == "attention":
             model.get_layer("pooling").start(sample.mean(axis=0), stddev / gain, weights * stddev / gain)
-        return with_columns(model, rule.added)
+        return refined(with_columns(model, rule.added), pooled, train)
 
     judged = _InBatches(_joined(held_out, validation), validation, recipe.schedule(len(train)).batch_size)
     examples = Examples(_joined(read, train), train.labels, "none", judged if len(validation) else None, task)

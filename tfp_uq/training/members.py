@@ -119,7 +119,7 @@ def prepare(
 
     def head_alone() -> keras.Model:
         head = started_head(build(recipe, own.shape[1:], classes, len(train)), own, train.labels, task)
-        return with_columns(refined(head, own, train), added)
+        return refined(with_columns(head, added), own, train)
 
     return head_alone, recipe, examples
 

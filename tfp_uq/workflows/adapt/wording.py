@@ -110,6 +110,8 @@ def _kept(cases: Decisions, rule: str = "Its rule") -> str:
     if cases.refer is None or cases.refer.all():
         return f"{rule} referred every case."
     kept = ~cases.refer
+    if not cases.task.counts_errors:
+        return f"{rule} kept {kept.mean():.1%}."
     low, high = share_interval(cases.wrong, kept, patient_numbers(cases.calibrated))
     interval = "" if np.isnan(low) else f" ({low:.1%} to {high:.1%})"
     return f"{rule} kept {kept.mean():.1%}, with an error of {cases.wrong[kept].mean():.1%}{interval} among those."
