@@ -123,7 +123,7 @@ def test_a_study_of_units_reports_and_predicts_units(study, data, tmp_path, cli)
     assert list(reported)[:3] == ["lesion_id", "images", "prediction"] and "file" not in reported
     assert split.groupby("lesion_id").part.nunique().max() == 1 and set(reported.images) == {"3"}
     summary = json.loads((study / "report" / "metrics.json").read_bytes())["summary"]
-    assert summary[0].startswith("On 12 test units") and "an exact bound from 12" in summary[-1]
+    assert summary[0].startswith("On 12 test lesions") and "an exact bound from 12" in summary[-1]
 
     damaged = data[0] / f"{3 * int(reported.lesion_id[reported.refer == 'false'].iloc[0][1:])}.png"
     content, outputs = damaged.read_bytes(), ["--out", tmp_path / "units.csv", "--images-out", tmp_path / "images.csv"]
@@ -133,7 +133,7 @@ def test_a_study_of_units_reports_and_predicts_units(study, data, tmp_path, cli)
     finally:
         damaged.write_bytes(content)
     units, images = read_csv(tmp_path / "units.csv"), read_csv(tmp_path / "images.csv")
-    assert status == 3 and "80 units:" in printed and len(images) == 240
+    assert status == 3 and "80 lesions:" in printed and len(images) == 240
     assert list(units) == list(reported)
     again = units.set_index("lesion_id").loc[reported.lesion_id].reset_index()
     is_hit = again.refer_reason.str.startswith("unreadable")
@@ -156,7 +156,7 @@ def test_the_other_commands_take_units(study, data, tmp_path, cli):
         views(150, seed, all_show_it=True).to_frame().to_csv(tmp_path / f"{seed}.csv", index=False)
     tables = ["--predictions", tmp_path / "1.csv", "--calibration", tmp_path / "2.csv"]
     for name, command, says in [
-        ("outside", ["report", study, "--data", *data, "--subgroup", "site", "--anonymous"], "On 12 outside units"),
+        ("outside", ["report", study, "--data", *data, "--subgroup", "site", "--anonymous"], "On 12 outside lesions"),
         (
             "table",
             ["report", *tables, "--per", "lesion", "--max-error", 0.2, "--max-missed", 1],

@@ -63,7 +63,7 @@ def test_units_and_a_policy_that_refers_nothing(tmp_path):
     units = few().rename(columns={"file": "lesion"})
     units.insert(1, "images", 7)
     text = write_worklist(units, greys, tmp_path, TASK, noun="lesion", of_units=True).read_text()
-    assert "4 of 5 lesions" in text and text.count("<dt>Cases</dt><dd>7<") == 4
+    assert "4 of 5 lesions" in text and text.count("<dt>Pooled from</dt><dd>7<") == 4
     page = write_worklist(few().assign(refer=None, refer_reason=None), greys, tmp_path, TASK)
     assert "0 of 5 images" in page.read_text() and not names(page)
 

@@ -20,7 +20,7 @@ from tfp_uq.policy import Policy
 from tfp_uq.policy.policy import fit_policy
 from tfp_uq.policy.steps.referral import Referral
 from tfp_uq.policy.steps.sets import Sets
-from tfp_uq.policy.wording import caveat, promise
+from tfp_uq.policy.wording import caveat, promise, rule_out_promise
 from tfp_uq.study import format as files
 from tfp_uq.workflows.applying import Applying, OnnxStudy
 from tfp_uq.workflows.policy import change_policy
@@ -213,13 +213,13 @@ class Study(Applying):
             "Model": record.account.facts.get("Model", ""),
             "Task": self.policy.task.reporter.describe_task(),
             f"{noun.capitalize()}s": parts,
-            "Promise": said(promise(self.policy) or "None."),
+            "Promise": said(promise(self.policy) or rule_out_promise(self.policy) or "None."),
             "Warning": said(caveat(self.policy) or ""),
         }
         return facts_as_html({topic: text for topic, text in facts.items() if text})
 
     def __repr__(self) -> str:
-        return f"Study('{self.path}', {self.record.account.recipe.get('model')}, classes {list(self.class_names)})"
+        return f"Study('{self.path}', {self.record.account.recipe.get('model')}, {self.policy.task.coding})"
 
 
 def _certified_again(study: Study) -> Policy:
