@@ -16,7 +16,7 @@ extra_css: [site.css]
 nav:
   - Start: [index.md, tutorial.md]
   - What you bring: [data.md, images.md, slides.md, bags.md, volumes.md, embeddings.md, covariates.md, own-model.md]
-  - What you ask: [units.md, grades.md, findings.md]
+  - What you ask: [units.md, grades.md, findings.md, measurements.md]
   - What you get: [referral.md, report.md, results.md]
   - Training: [models.md, python.md, scaling.md]
   - Putting it to use: [serve.md, export.md, monitoring.md, new-site.md]
