@@ -95,6 +95,7 @@ class Review:
         if not (reviewer := clean(reviewer)):
             raise InputError("A verdict needs the reviewer's name.")
         label = "" if given is None else self.task.coding.verdict(given)
+        self.task.label_reader().coded([label], "The verdict")  # now, since the live check must be able to read it
         with self.store.lock:
             case = self._case(number)
             if not case["waiting"] or case["turn"] is None or number in self._held_by_others(seat):

@@ -39,6 +39,7 @@ def csv_parts(service: Service) -> Iterator[bytes]:
     after, last = 0, store.value("SELECT max(id) FROM cases")
     while (rows := store.rows(_QUERY, after, last)) or not after:
         table = pd.DataFrame(list(map(cells, rows)), columns=columns).astype(dict.fromkeys(_FLAGS, "boolean"))
+        table["label"] = policy.task.coding.texts(policy.task.label_reader().coded(table.label.fillna(""), "")[1])
         write_rows(part := io.BytesIO(), table.astype({"turn": "Int64"}), are_first=not after)
         yield part.getvalue()
         after = rows[-1]["arrival"] if rows else (last or 1)
