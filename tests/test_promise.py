@@ -120,6 +120,7 @@ def test_copies_with_conflicting_labels_count_as_one_case_in_any_order():
     ]
     assert policies[0].threshold == policies[1].threshold is not None
     assert policies[0].bound.upper == pytest.approx(policies[1].bound.upper) and policies[0].bound.patients == 600
+    assert "630 calibration cases, 600 without their copies" in promise(policies[0]), "no patient is known"
 
 
 def test_a_set_holds_the_decided_class_and_for_an_unfamiliar_image_every_class():

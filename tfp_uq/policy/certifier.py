@@ -35,6 +35,7 @@ class Bound:
         upper: The risk's upper confidence limit at the stored threshold; None if none was certified.
         lowest: Its limit at the strictest threshold tested or, if none was certified, a target that can be.
         folds: How many members of a cross-fitted study predicted the cases.
+        knows_patients: If not, `patients` counts the groups of copies.
     """
 
     goal: str
@@ -47,6 +48,7 @@ class Bound:
     upper: float | None
     lowest: float
     folds: int = 1
+    knows_patients: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -132,6 +134,7 @@ class Trial:
 
     def bounds(self, targets: Mapping[str, float], start: int, passed: int | None) -> tuple[Bound, ...]:
         folds, bounds = count_folds(self.evidence.cases.calibrated), []
+        is_known = "patient" in self.evidence.cases.calibrated.columns
         for risk, uppers, earned in zip(self.risks, self.uppers.tolist(), self._earned.tolist(), strict=True):
             patients = self.evidence.patients[self.evidence.about(risk)]
             cases, count = len(patients), len(np.unique(patients))
@@ -141,7 +144,7 @@ class Trial:
                 uppers[start],
             )
             limit = max(targets[risk.goal], earned)
-            bounds.append(Bound(risk.goal, risk.fate, risk.subject, limit, cases, count, *shown, folds))
+            bounds.append(Bound(risk.goal, risk.fate, risk.subject, limit, cases, count, *shown, folds, is_known))
         return tuple(bounds)
 
 

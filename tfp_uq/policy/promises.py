@@ -124,7 +124,7 @@ def _earned(bounds: Sequence[Bound], goals: Goals) -> str:
     def own(bound: Bound) -> str:
         if not bound.cases:
             return f"{bound.subject} (no cases: no limit)"
-        of = f" of {bound.patients:,} patient{'s' * (bound.patients != 1)}" * (bound.patients < bound.cases)
+        of = _among(bound, bound.patients) * (bound.patients < bound.cases)
         limit = percent(rounded_up(bound.limit, 100 if bound.limit > 0.1 else 1000))
         return f"{bound.subject} ({bound.cases:,} case{'s' * (bound.cases != 1)}{of}: at most {limit})"
 
@@ -134,12 +134,16 @@ def _earned(bounds: Sequence[Bound], goals: Goals) -> str:
     )
 
 
+def _among(bound: Bound, count: int) -> str:
+    return f" of {count:,} patient{'s' * (count != 1)}" if bound.knows_patients else f", {count:,} without their copies"
+
+
 def _method(bounds: Sequence[Bound]) -> str:
     counted, folds = bounds if bounds[0].subject else bounds[:1], bounds[0].folds
     cases, patients = sum(bound.cases for bound in counted), sum(bound.patients for bound in counted)
     kind = "an exact" if all(bound.exact for bound in bounds) else "an approximate"
     source = f"{cases:,} {'calibration' if folds == 1 else 'held-out'} cases"
-    source += ", taken as independent" if patients == cases else f" of {patients:,} patients"
+    source += ", taken as independent" if patients == cases else _among(bounds[0], patients)
     return f"{kind} bound from {source}" + f", cross-fitted over {folds} folds" * (folds > 1)
 
 
@@ -170,7 +174,7 @@ def _shortfall(bounds: Sequence[Bound], goals: Goals) -> str:
     lowest, first = unmet(bounds, goals), bounds[0]
     risks = {bound.goal: (bound.fate, "each class" * bool(bound.subject)) for bound in bounds}
     wanted = " and ".join(claim(*risks[goal], percent(goals.bounded[goal])) for goal in lowest)
-    units = f"{first.cases:,} cases" if first.patients == first.cases else f"{first.patients:,} patients"
+    units = f"{first.patients:,} {'patients' if first.patients < first.cases and first.knows_patients else 'cases'}"
     failure = (
         f"The target ({wanted}) cannot be certified from the {'cases' if first.subject else units} held out for "
         "calibration, so every case is referred."
