@@ -33,6 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", choices=("age", "share", "simulated"))
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, help="keeps the finished studies")
+    parser.add_argument("--model", help="as for train")
     parser.add_argument("--seeds", type=int, default=3, help="each makes another split")
     parser.add_argument("--runs", type=int, default=200, help="of each simulation")
 
@@ -47,7 +48,11 @@ def main(given: argparse.Namespace) -> None:
         found = []
         for seed in range(given.seeds):
             out = (given.out or Path(scratch)) / f"{given.what}-{seed}"
-            study = uq.Study.load(out) if (out / "study.json").exists() else uq.train(cases, out, seed=seed)
+            study = (
+                uq.Study.load(out)
+                if (out / "study.json").exists()
+                else uq.train(cases, out, model=given.model, seed=seed)
+            )
             features = pd.DataFrame(_features(study, cases), cases.table.index)
             found.append(side_by_side(study, cases.split(seed), features))
             if given.what == "age" and not seed:  # the same head, without running the trunk again

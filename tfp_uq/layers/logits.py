@@ -54,7 +54,7 @@ class ToUnits(ToLogits):
         self.task, self.factors, self.offsets = task, tuple(factors), tuple(offsets)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return as_logits(inputs, False) * np.float32(self.factors) + np.float32(self.offsets)
+        return as_logits(inputs, False) * np.array(self.factors, "float32") + np.array(self.offsets, "float32")
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (input_shape[0], len(self.factors))

@@ -148,7 +148,7 @@ class MeasurementReporter(Reporter):
         return f"The task was to predict {self.task.coding}."
 
     def methods(self, policy: Policy) -> list[str]:
-        correction = (spread := policy.step(Spread)) and spread.caveat(policy)
+        correction = spread.caveat(policy) if (spread := policy.step(Spread)) else None
         return [
             "The predicted standard deviation was recalibrated on the validation cases.",
             *filter(None, [correction]),
