@@ -107,7 +107,7 @@ def test_rows_that_cannot_be_used_are_left_out_and_told(shipped, log):
     table.to_csv(log, index=False)
     found = monitor(shipped, log, date_column="seen")
     assert found.images == len(table) - 2
-    assert found.warnings[:2] == ("Left out for having no probabilities: line 2.", "Left out 1 case with no date.")
+    assert found.warnings[:2] == ("Left out for having no answer: line 2.", "Left out 1 case with no date.")
 
 
 @pytest.mark.parametrize(
