@@ -26,6 +26,7 @@ NOISES = {
     "Student's t, 3 degrees": stats.t(3, scale=3**-0.5),
     "Cauchy": stats.cauchy(scale=0.1),
 }
+_BEYOND = {"Cauchy": 0.06}  # of all cases, past the tolerance; at 10%, hardly any run could certify
 _PENALTIES = 10 ** np.arange(1, 5.1, 0.25)
 
 
@@ -159,7 +160,7 @@ def simulated(noise: str, each: int, runs: int) -> np.ndarray:
     everyone = draw(20_000)
     labels, owners = everyone.labels, pd.factorize(everyone.columns["patient"])[0]
     tolerance, (low, high) = (
-        np.quantile(np.abs(everyone.logits[0, :, 0] - labels), 0.9),
+        np.quantile(np.abs(everyone.logits[0, :, 0] - labels), 1 - _BEYOND.get(noise, 0.1)),
         np.quantile(labels, [0.1, 0.9]),
     )
     for _ in range(runs):
