@@ -1,5 +1,3 @@
-import dataclasses
-
 import keras
 import numpy as np
 import pytest
@@ -12,8 +10,6 @@ from tfp_uq.training.devices import Devices
 from tfp_uq.training.fine_tuning import TuningAdam, averaged
 from tfp_uq.training.members import prepare
 from tfp_uq.training.recipes import Recipe
-from tfp_uq.workflows.choosing import with_best_model
-from tfp_uq.workflows.train import make_plan
 
 
 def test_rates_warm_up_and_fall_with_depth_and_weights_are_averaged():
@@ -58,14 +54,3 @@ def test_fine_tuning_starts_from_a_trained_head_and_resumes_exactly(preset, tmp_
     resumed, _ = loop.fit(*prepared, tmp_path / "checkpoint.npz", Devices(), 0)
     assert all(map(np.array_equal, resumed.get_weights(), whole.get_weights()))
     assert not np.array_equal(whole.get_weights()[0], start.get_weights()[0])
-
-
-@pytest.mark.slow
-def test_validation_refuses_turns_where_the_side_is_the_label(preset, tmp_path):
-    rng, sides = np.random.default_rng(0), np.arange(160) % 2
-    stripes = np.broadcast_to(np.arange(32) // 2 % 2 * 160, (32, 32))
-    images = np.where(sides[:, None, None], stripes, stripes.T)[..., None] + rng.integers(60, size=(160, 32, 32, 3))
-    settings = {"fine_tune": True, "epochs": 6, "batch_size": 16, "learning_rate": 3e-3}
-    plan = make_plan(uq.data.load(images.astype("uint8"), sides), None, preset, (), False, settings)
-    chosen = with_best_model(dataclasses.replace(plan, why="it is the default"), tmp_path)
-    assert chosen.recipe.options == {"views": False} and "upright images, because" in chosen.why

@@ -1,6 +1,5 @@
 """What a GPU would do otherwise, as far as a CPU can show it."""
 
-import functools
 import os
 
 import keras
@@ -9,14 +8,11 @@ import pytest
 
 import tfp_uq as uq
 from tests.helpers import FIXTURE_STUDY
-from tfp_uq.inference import compiling
 from tfp_uq.inference.compiling import ON_JAX, compiled
-from tfp_uq.io.resuming import unfinished_work
 from tfp_uq.layers.transformer import PatchTokens, TransformerBlock
 from tfp_uq.models import transfer
 from tfp_uq.models.backbones.base import AnySize, Backbone
 from tfp_uq.models.parts import IMAGENET, normalizer
-from tfp_uq.workflows.train import make_plan
 
 
 def test_products_are_in_full_precision():
@@ -58,36 +54,3 @@ def test_the_default_model_trains_under_the_xla_that_fit_turns_on(monkeypatch):
     assert np.isfinite(model.fit(pixels, np.arange(4) % 2, verbose=0).history["loss"]).all() and model.jit_compile
     assert not np.array_equal(tokens.kernel.numpy(), before)
     assert model.predict(pixels, verbose=0) == pytest.approx(np.array(model(pixels)), abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("has_gpu", "count", "given", "tunes"),
-    [
-        (True, 1800, {}, True),
-        (False, 1800, {}, False),
-        (True, 300, {}, False),
-        (True, 1800, {"fine_tune": False}, False),
-        (True, 1800, {"learning_rate": 1e-3}, False),
-        (True, 1800, {"model": "dinov2-small"}, False),
-    ],
-)
-def test_the_default_model_is_fine_tuned_where_that_is_better(has_gpu, count, given, tunes, monkeypatch):
-    monkeypatch.setattr(compiling, "has_gpu", lambda: has_gpu)
-    plan = make_plan(many_images()[:count], None, given.pop("model", None), (), False, given)
-    assert (plan.recipe.model, bool(plan.recipe.fine_tune)) == ("dinov2-small", tunes)
-
-
-@pytest.mark.parametrize("began_on_gpu", [True, False])
-def test_a_run_ends_as_it_began_on_another_machine(began_on_gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "has_gpu", lambda: began_on_gpu)
-    begun = make_plan(many_images(), tmp_path, None, (), False, {}).settings()
-    with unfinished_work(tmp_path, begun, False, part=1):
-        monkeypatch.setattr(compiling, "has_gpu", lambda: not began_on_gpu)
-    assert make_plan(many_images(), tmp_path, None, (), False, {}).settings() == begun
-
-
-@functools.cache
-def many_images():
-    return uq.data.load(
-        np.random.default_rng(0).integers(256, size=(1800, 36, 36, 3), dtype="uint8"), np.arange(1800) % 2
-    )

@@ -92,5 +92,5 @@ def gradients(function: Callable[[list[Tensor]], Tensor], at: list[Tensor]) -> l
 
 def has_gpu() -> bool:
     if ON_TENSORFLOW:
-        return bool(tf.config.get_visible_devices("GPU"))
+        return bool(tf.config.list_logical_devices("GPU"))
     return ON_JAX and jax.default_backend() != "cpu"

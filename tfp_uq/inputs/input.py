@@ -193,10 +193,6 @@ class Input(abc.ABC):
         """The model to train when none is named, and why."""
         return "linear", "it suits any array of numbers"
 
-    def gains_from_fine_tuning(self, examples: int) -> bool:
-        """Whether the default model, if it is a backbone, does better with its trunk trained too."""
-        return False
-
     # The rest is for `Joined`, which puts columns of a sheet beside another input. No other input defines any of it.
 
     covariates: Any = ()

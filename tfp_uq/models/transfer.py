@@ -40,13 +40,13 @@ def pretrained(
         backbone: `"resnet18"`, `"resnet50"`, `"dinov2-small"`, `"dinov2-base"`, a KerasHub preset that reads one image
             (a name, `hf://...` or a folder), or the name of a `keras.applications` network such as `"vgg16"`.
         weights: A local copy of that backbone: a preset's folder, or an application's `.h5` file.
-        fine_tune: Train the trunk too, except for its batch norm. It then sees small images enlarged.
+        fine_tune: Train the trunk too, except for its batch norm.
         normalization: `(mean, stddev)` of the pixels, for a preset that does not state its own.
         head: `beta`, `prior`, `initial_width`, `rho_scale`, `dropout` and `deterministic`, as for
             `bayesian_cnn`, and `prior_scale`, the prior's standard deviation.
     """
     check_shapes(input_shape[-3:], num_classes)
-    trunk = pretrained_trunk(input_shape, backbone, weights, normalization, enlarged=fine_tune)
+    trunk = pretrained_trunk(input_shape, backbone, weights, normalization)
     for layer in find_layers(trunk.get_layer("backbone"), keras.Layer):  # containers come before their layers
         layer.trainable = fine_tune and _can_be_tuned(layer)
     return joined(trunk, feature_head(trunk.output_shape[1:], num_classes, num_examples=num_examples, **head))
@@ -58,17 +58,12 @@ def pretrained_trunk(
     weights: PathLike | None = None,
     normalization: Normalization | str | None = None,
     views: bool = False,
-    enlarged: bool = False,
 ) -> keras.Model:
-    """With `views`, a backbone that takes any size gives more features, as their mean over two views of the image.
-
-    The second view is enlarged. So is the only one, if that is asked.
-    """
+    """With `views`, a backbone that takes any size gives more features, as their mean over two views of the image."""
     if len(input_shape) == 4:
         side = max(input_shape[:2])
         return slice_trunk(input_shape, load_backbone(name, (side, side), weights, normalization))
-    height, width = (_larger(side) if enlarged else side for side in input_shape[:2])
-    backbone = load_backbone(name, (height, width), weights, normalization)
+    backbone = load_backbone(name, (input_shape[0], input_shape[1]), weights, normalization)
     pixels = keras.Input(tuple(input_shape), name="pixels")
     images = backbone.normalize(ops.repeat(pixels, 3, axis=-1) if input_shape[-1] == 1 else pixels)
     size = backbone.network.input_shape[1:3]
@@ -79,7 +74,7 @@ def pretrained_trunk(
         pooled = [vector for stage in stages for vector in _pooled(stage, backbone.leading_tokens)]
         return keras.Model(pixels, ops.concatenate(pooled, axis=-1), name="trunk")
     (stages_of, patch), leading = backbone.any_size, backbone.leading_tokens
-    side = round(_larger(size[0]) / patch) * patch
+    side = max(round(min(size[0] * _ENLARGEMENT, _LARGEST_VIEW) / patch) * patch, size[0])
     turned = stages_of(Resize((side, side), name="enlarge_turned")(HalfTurn()(images)))
     upright = [HalfTurn(leading)(stage) for stage in turned]  # for Grad-CAM
     mean = keras.layers.Average(name=VIEWS)([_in_detail(each, leading) for each in (stages_of(plain), upright)])
@@ -123,10 +118,6 @@ def joined(trunk: keras.Model, head: keras.Model, added: int = 0) -> keras.Model
         return keras.Model(case, head(features), name="pretrained")
     pixels = keras.Input(trunk.input_shape[1:], name="pixels")
     return keras.Model(pixels, head(trunk(pixels)), name="pretrained")
-
-
-def _larger(side: int) -> int:
-    return max(round(min(side * _ENLARGEMENT, _LARGEST_VIEW)), side)
 
 
 def _can_be_tuned(layer: keras.Layer) -> bool:

@@ -39,7 +39,6 @@ def build(
             options = {name: value for name, value in options.items() if name not in ("normalization", "views")}
         elif recipe.is_backbone:
             function = models.pretrained
-            options.pop("views", None)  # which are then a matter of augmentation
             options |= {"backbone": recipe.model, "weights": recipe.weights, "fine_tune": True}
         return function(input_shape, num_classes, num_examples=examples, **options)
 

@@ -56,8 +56,7 @@ def load_trunk(recipe: Recipe, input_shape: Sequence[int]) -> keras.Model:
     if len(input_shape) < 3:
         raise InputError(f"'{recipe.model}' reads images, and these cases are features already. Leave out --model.")
     scale = recipe.pixels or recipe.options.get("normalization")
-    views = recipe.is_frozen and recipe.options.get("views", True)
-    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, scale, views, enlarged=bool(recipe.fine_tune))
+    trunk = pretrained_trunk(input_shape, recipe.model, recipe.weights, scale, recipe.options.get("views", True))
     trunk.trainable = False
     return trunk
 
@@ -101,7 +100,7 @@ def prepare(
     if frozen is None:
         chooses = validation if len(validation) else None
         head = _probed_head(recipe, without_columns(train)) if recipe.fine_tune else None
-        augmentation = _augmentation(recipe, train) + (STRONG if recipe.fine_tune else "")
+        augmentation = train.augment + (STRONG if recipe.fine_tune else "")
 
         def whole() -> keras.Model:
             model = build(recipe, train.input_shape, classes, len(train), task.link, train.labels)
@@ -124,19 +123,13 @@ def prepare(
     return head_alone, recipe, examples
 
 
-def _augmentation(recipe: Recipe, train: Cases) -> str:
-    if recipe.is_frozen:
-        return "none"
-    return "flips" if train.augment == "none" and recipe.options.get("views") else train.augment
-
-
 def _probed_head(recipe: Recipe, train: Cases) -> keras.Model:
     """The head that the frozen trunk would get. Its features are cached, so folds and resumed runs share them."""
     usual = {
         name: getattr(Recipe, name) for name in ("fine_tune", "epochs", "batch_size", "learning_rate", "precision")
     }
+    recipe = dataclasses.replace(recipe, **usual, options=recipe.options | {"views": False})
     frozen = FrozenFeatures(load_trunk(recipe, train.input_shape), train)
-    recipe = dataclasses.replace(recipe, **usual)
     return fit(*prepare(recipe, train, train[:0], frozen), None, Devices(), recipe.seed, gives_up=lambda _: False)[0]
 
 
@@ -214,7 +207,7 @@ def account_of(recipe: Recipe, trained: Trained) -> ModelAccount:
             f"Adam from {schedule.learning_rate:g} with cosine decay, batches of {schedule.batch_size}, "
             f"{schedule.epochs} epochs, seed {recipe.seed}, {recipe.precision}. "
             f"Epoch {trained.progress.best_epoch} was kept, {kept_by}. "
-            f"Augmentation: {_augmentation(recipe, train)}."
+            f"Augmentation: {'none' if recipe.is_frozen else train.augment}."
             + (" Classes are weighted equally, with the logits corrected." if recipe.class_weights else "")
             + (f" {fine_tuning.SUMMARY}" if recipe.fine_tune else "")
         ),

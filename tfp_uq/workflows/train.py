@@ -23,8 +23,6 @@ from tfp_uq.workflows.planning import announce, check_plan, loaded, reading_opti
 from tfp_uq.workflows.saving import check_destination, data_fingerprint
 from tfp_uq.workflows.study import Study
 
-_WHY_FINE_TUNED = "training its trunk too was the best that we measured, and there is a GPU to do it"
-
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -135,10 +133,6 @@ def make_plan(
     recipe, columns = sort_settings(name, settings)[0], check_plan(split, goals, subgroups)
 
     earlier = None if out is None or overwrite else unfinished_settings(out)
-    if why and _fine_tunes(recipe, settings, split.train, earlier):
-        recipe, why = dataclasses.replace(recipe, fine_tune=True), _WHY_FINE_TUNED
-    if recipe.fine_tune and reading.get("augment") == "none":
-        recipe = dataclasses.replace(recipe, options={"views": False} | recipe.options)
     if earlier is not None and "augmentation" in earlier and "folds" not in earlier:
         # The first release began this run, so its defaults finish it.
         folds = folds or 1
@@ -149,21 +143,6 @@ def make_plan(
     chosen = choose_folds(folds, split, recipe, goals)
     announce(split, goals, certifying(split, chosen.number))
     if why:
-        other = ", and --no-fine-tune keeps its trunk frozen" * bool(recipe.fine_tune)
-        log.info(f"Model: {recipe.model}, because {why}. --model chooses another{other}.")
+        log.info(f"Model: {recipe.model}, because {why}. --model chooses another.")
     log.info(f"Folds: {chosen}" + " --folds sets another number." * (folds is None))
     return Plan(split, recipe, goals, columns, why, chosen)
-
-
-def _fine_tunes(recipe: Recipe, settings: dict[str, Any], train: Cases, earlier: dict[str, Any] | None) -> bool:
-    """Whether a default model is fine-tuned unasked. A rate or batch that suits a head would not suit its trunk."""
-    if not (recipe.is_backbone and train.preprocessing.gains_from_fine_tuning(len(train))):
-        return False
-    if any(settings.get(name) is not None for name in ("fine_tune", "learning_rate", "batch_size")):
-        return False
-    if earlier is not None:  # it ends as it began, whatever this machine has
-        return bool(earlier.get("fine_tune"))
-    before_keras()
-    from tfp_uq.inference.compiling import has_gpu
-
-    return has_gpu()

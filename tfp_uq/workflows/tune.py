@@ -49,7 +49,6 @@ def tune(
     if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
         raise InputError("--trials and --minutes must be positive.")
     out, is_worker = Path(out), "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "chief")
-    settings["fine_tune"] = settings.get("fine_tune") or False  # unasked, it would make each trial far dearer
     plan = make_plan(data, None if is_worker else out, model, subgroups, overwrite, settings, folds)
     if objective not in (known := [name for name in OBJECTIVES if name in plan.split.train.task.metrics.logged]):
         raise InputError(f"For these labels, the objective must be one of {', '.join(known)}, not '{objective}'.")

@@ -215,9 +215,6 @@ class Preprocessing(Input):
             "on many small images it beat the Bayesian CNN when we measured, and its draws are nearly free",
         )
 
-    def gains_from_fine_tuning(self, examples: int) -> bool:
-        return examples >= 1000
-
     def __str__(self) -> str:
         rule = _RULES.get(self.intensity) or "the range {:g} to {:g}".format(*self.intensity)
         size = "kept at its size" if self.size is None else "stretched to {1}x{0}".format(*self.size)
