@@ -33,7 +33,7 @@ _LEAST_STEPS, _MOST_EPOCHS = 600, 60
 _MANY, _ENOUGH_SEEN = 16_000, 230_000  # cases
 _MOST_FOLDS = 100
 _OF_A_SAVED_MODEL = ("beta", "delta", "initial_width", "layers", "prior", "rho_scale")
-_FINE_TUNED, _CONVERTED = Schedule(5e-5, 32, 10), Schedule(1e-4, 32, 5)
+_FINE_TUNED, _CONVERTED = Schedule(2e-5, 32, 10), Schedule(1e-4, 32, 5)
 
 
 @dataclasses.dataclass(frozen=True)
