@@ -225,7 +225,7 @@ def test_a_verdict_is_a_plain_number():
 @pytest.mark.parametrize("noise", measurements.NOISES)
 def test_the_bound_seldom_fails_with_heavy_tails_and_several_cases_each(noise):
     certified, failed, *coverage = measurements.simulated(noise, 8, 60)
-    assert certified > 0.2 and failed <= 0.1 and min(coverage) > 0.885
+    assert certified > 0.05 and failed <= 0.1 and min(coverage) > 0.885
 
 
 def brightness(count, seed=0):

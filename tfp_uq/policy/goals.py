@@ -41,7 +41,7 @@ class Goals:
         per: A column, such as a lesion's ID, whose images are pooled into one decision.
         within: A column, such as the site. The target is certified inside each of its groups.
         cover_ends: Whether a measurement's intervals also cover its lowest and its highest true values. By default
-            they do if the model explains half of its variance, since a weaker one's would be far wider.
+            they do if the model clearly explains half of its variance, since a weaker one's would be far wider.
     """
 
     max_error: float | None = None

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _FAR = 1e30
 _LEAST_SHARED = 0.6  # of one member's variation in spread, lest a few validation cases flatten it
 _STRONG = 0.5  # of the labels' variance, explained
+_LUCK = 4.0  # over the root of the patients, about two standard errors of the unexplained share, relative to itself
 # The share of cases in each end, and the calibration patients that it should then hold. The first is for true values
 # alone, whose coverage falls off steeply.
 _ENDS = ((0.1, 30), (0.2, 12))
@@ -58,7 +59,10 @@ class Intervals(Step):
         goals, choosing, held_out = parts.goals, parts.validation, Evidence.of(parts.calibration)
         cases, by_truth = held_out.cases, goals.cover_ends
         if by_truth is None:
-            by_truth = np.square(choosing.prediction - choosing.labels).mean() < (1 - _STRONG) * choosing.labels.var()
+            luck = 1 + _LUCK / math.sqrt(Evidence.of(choosing).count)
+            by_truth = (
+                luck * np.square(choosing.prediction - choosing.labels).mean() < (1 - _STRONG) * choosing.labels.var()
+            )
         chosen, values = (each.labels if by_truth else each.prediction for each in (choosing, cases))
         is_exact = count_folds(cases.calibrated) == 1
         deviations = _deviations(cases.calibrated.logits) if is_exact else _as_all_members_would(cases, choosing)

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 _FEWEST_FOR_A_LINE, _CLEARLY_BETTER = 10, 16.0  # patients; twice a log likelihood ratio, which chance gives 1 in 3,000
 _FARTHEST = 2.0  # deviations of the prediction, beyond which its effect on the spread is not extrapolated
-# Of the level, the power, the two terms of the trend, and the logarithm of the draws' factor.
-_PRIOR_MEANS, _PRIOR_STDDEVS = np.array([0, 1, 0, 0, 0]), np.array([10, 0.5, 0.3, 0.15, 0.7])
+# Of the level, the power, the two terms of the trend, and the logarithm of the draws' factor. Errors show only the
+# sum of the two variances, so without a prior on the level a few patients could give all of it to the draws.
+_PRIOR_MEANS, _PRIOR_STDDEVS = np.array([0, 1, 0, 0, 0]), np.array([0.5, 0.5, 0.3, 0.15, 0.7])
 _LIMITS = [(-20, 20), (0, 2), (-1, 1), (-0.5, 0.5), (-8, 2)]
 
 
