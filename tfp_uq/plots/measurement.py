@@ -72,5 +72,5 @@ def _points(ax: Any, cases: Decisions, across: np.ndarray, up: np.ndarray, corne
     for name, rows, colour in (("Kept", ~referred, BLUE), ("Referred", referred, RED)):
         if rows.any():
             ax.scatter(across[rows], up[rows], 10, colour, alpha=0.6, lw=0, label=name, rasterized=len(cases) > 2000)
-    if cases.refer is not None:
+    if referred.any():
         ax.legend(loc=corner)
