@@ -98,3 +98,11 @@ def test_a_table_of_findings_is_a_sheet_in_which_an_empty_label_is_unknown():
     table = uq.Policy(raw.class_names).apply(raw.with_columns(file=files, patient=files)).to_frame()
     cases = load("new", table.assign(refer=[True, False, True], unfamiliar=False), multi_label=True)
     assert cases.labels.tolist() == labels[:2]
+
+
+def test_a_services_verdicts_are_not_reported_as_a_sample(study, cli):
+    rows = ["file,p_0,p_1,refer,audited,label"]
+    rows += [f"{at}.png,0.4,0.6,{at < 20},{at == 20},{at % 2 if at <= 20 else ''}" for at in range(60)]
+    Path("cases.csv").write_text("\n".join(rows))
+    status, printed = cli("report", "cases.csv", "--out", "of-verdicts")
+    assert status == 1 and "no random sample" in printed and not Path("of-verdicts").exists()

@@ -11,6 +11,7 @@ from tfp_uq.data.sheets.columns import Columns
 from tfp_uq.data.splitting import check_apart, stratified_parts
 from tfp_uq.data.units import column_named, forms_of
 from tfp_uq.errors import InputError, Notice, listing
+from tfp_uq.io.names import same_form
 from tfp_uq.io.progress import log
 from tfp_uq.io.storage import PathLike
 from tfp_uq.policy import Policy
@@ -59,6 +60,11 @@ def report_csv(
     kind = take_kind(goals := goals | {"multi_label": multi_label})
     wanted, named = goals_from(goals), Columns(file_column, label_column, patient_column)
     given = read_predictions(predictions, named, wanted, encoding, kind)
+    if given.is_of_referred_cases and "audited" in map(same_form, given.predictions.columns):
+        raise InputError(
+            f"In {predictions}, the labelled rows are referred cases and a few audited ones. Those are no random "
+            "sample, so their figures would mislead. `tfp-uq monitor STUDY` measures the promise from such a table."
+        )
     read_as = {"The table": " ".join(given.notes)}
     cases, warnings = _with_units(given.predictions, wanted), list(given.warnings)
     task = cases.task.under(wanted)
