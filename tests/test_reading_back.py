@@ -104,5 +104,5 @@ def test_a_services_verdicts_are_not_reported_as_a_sample(study, cli):
     rows = ["file,p_0,p_1,refer,audited,label"]
     rows += [f"{at}.png,0.4,0.6,{at < 20},{at == 20},{at % 2 if at <= 20 else ''}" for at in range(60)]
     Path("cases.csv").write_text("\n".join(rows))
-    status, printed = cli("report", "cases.csv", "--out", "of-verdicts")
+    status, printed = cli("report", "--predictions", "cases.csv", "--out", "of-verdicts")
     assert status == 1 and "no random sample" in printed and not Path("of-verdicts").exists()
