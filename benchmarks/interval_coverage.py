@@ -180,6 +180,8 @@ def main(given: argparse.Namespace) -> None:
     widening = cells.widening.groupby(["metric", "kind"]).agg(["median", "max"])
     rows = []
     for name, metric in evaluation.METRICS.items():
+        if name not in least.index:  # it is not a metric of classes
+            continue
         row = [metric.title]
         for kind in ("value", "difference"):
             row += [f"{least.loc[name, (kind, size)]:.0%}" for size in SIZES]
