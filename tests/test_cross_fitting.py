@@ -31,7 +31,7 @@ def study(patients_folder, tmp_path_factory):
     out, epochs, run_epoch = tmp_path_factory.mktemp("runs") / "study", [], loop._run_epoch
 
     def interrupted(*arguments):
-        epochs.append(arguments[-1][6])
+        epochs.append(arguments[2][6])
         if len(epochs) == 5:
             raise KeyboardInterrupt
         return run_epoch(*arguments)

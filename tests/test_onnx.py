@@ -152,7 +152,7 @@ def test_the_wrong_file_or_command_is_named(study, exported, images, tmp_path, c
         (["predict", tmp_path / "cut.onnx", *images, *out], "damaged"),
         (["predict", tmp_path / "absent.onnx", *images, *out], "no such file"),
         (["predict", exported, *images, "--stop-early", *out], "needs the study"),
-        (["explain", exported, *images, "--out", tmp_path / "maps"], "Only predict and slide"),
+        (["explain", exported, *images, "--out", tmp_path / "maps"], "Only predict, slide and serve"),
     ):
         status, printed = cli(*arguments)
         assert status == 1 and message in printed, printed

@@ -31,7 +31,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
     whole, epochs, run_epoch = trained(tmp_path / "whole"), [], loop._run_epoch
 
     def interrupted(*arguments):
-        epochs.append(arguments[-1])
+        epochs.append(arguments[2])
         if len(epochs) == 2:
             raise KeyboardInterrupt
         return run_epoch(*arguments)

@@ -53,7 +53,8 @@ def change_policy(study: StudyContents, stored: Policy, goals: dict[str, Any]) -
 def _check_units_apart(study: StudyContents, name: str) -> None:
     """The split was made without them, so they must happen to lie whole in it, as a patient's do."""
     parts = {part: study.predictions(part).columns for part in PARTS}
-    column = column_named(parts["test"], name, "A study stores only the columns of patients, units and subgroups", "")
+    why = "--per needs a column that the study has stored: of its patients, units or subgroups"
+    column = column_named(parts["test"], name, why, "")
     if HELD_OUT_BY in parts["calibration"]:  # then those are all the training cases
         del parts["train"]
     table = pd.concat(
