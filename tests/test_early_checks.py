@@ -51,6 +51,8 @@ MISTAKES = {
     "report {study} --out {file}": "is a file",
     "report {study} --out {out} --subgroup sex": "sex",
     "report {study} --out {out} --data {new} --subgroup sex": "sex",
+    "serve {study} --store {file} --port 0": "file",
+    "serve {study} --store {out} --port 70000": "--port",
     "policy {study} --per lesion": "--per",
     "policy {study} --within site": "site",
     "policy {study} --score hunch": "hunch",
