@@ -124,7 +124,7 @@ def test_per_needs_no_training_unless_the_split_cuts_a_unit(made, tmp_path, cli)
     assert "whole report" in printed and len(uq.Study.load(copy).decide(made[2])) == LESIONS
     assert reported(copy / "report")["cases"] == len(made[0].predictions()) / 2
     assert cli("policy", copy, "--per", "none")[0] == 0 and uq.Study.load(copy).policy == made[0].policy
-    for column, cause in (("sample", "belong to several"), ("surname", "stores only")):
+    for column, cause in (("sample", "belong to several"), ("surname", "that the study has stored")):
         status, printed = cli("policy", copy, "--per", column)
         assert status == 1 and cause in printed
 
