@@ -93,6 +93,7 @@ def test_it_predicts_with_the_mean_of_its_members(study, patients_folder):
     assert len(members) == 3 and stored.probabilities == pytest.approx(mean, abs=0.03)
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(study, patients_folder, tmp_path, cli):
     copy, images = shutil.copytree(study.path, tmp_path / "study"), patients_folder / "p0-00"
     for command in (

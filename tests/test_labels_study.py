@@ -162,6 +162,7 @@ def test_the_savedmodel_answers_as_the_study_does(study, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_training_folds_of_units(data, preset, tmp_path, cli):
     options = ["--model", preset, "--folds", 2, "--per", "patient", "--epochs", 8, "--batch-size", 16, "--draws", 4]
     status, printed = cli("train", *data, "--multi-label", *options, "--learning-rate", 0.01, "--out", tmp_path / "s")

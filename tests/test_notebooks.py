@@ -14,7 +14,7 @@ def code_cells(path):
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize(
-    "path", [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] in "346")) for path in NOTEBOOKS]
+    "path", [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] != "1")) for path in NOTEBOOKS]
 )
 def test_a_notebook_runs_at_a_small_size(path, preset, tmp_path, monkeypatch):
     matplotlib.use("agg")

@@ -60,6 +60,7 @@ def test_the_random_rows_do_not_depend_on_the_model_and_the_chosen_have_more_inf
     assert list(other.file[:20]) == list(random.file) and set(other.file) != set(sheet.file)
 
 
+@pytest.mark.slow
 def test_a_filled_sheet_goes_back_to_adapt_and_is_never_replaced(study, folder, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(folder.parent)
     path = tmp_path / "sheet.csv"
