@@ -58,7 +58,7 @@ def test_a_damaged_file_is_named(name, study, tmp_path, cli):
     content[100:400] = b"\xff" * 300
     (study.path / name).write_bytes(content)
     status, printed = cli("report", study.path, "--data", _two_images(tmp_path), "--out", tmp_path / "out")
-    assert status == 1 and name in printed.splitlines()[-1]
+    assert status == 1 and name in printed.splitlines()[-1] and "the split is by" not in printed
 
 
 def _two_images(folder):

@@ -86,6 +86,13 @@ def test_a_code_is_left_out_or_kept_as_told_and_classes_name_the_option(load):
         load([f"{at}.5" for at in range(12)], continuous=False, label_column=["age"])
 
 
+def test_class_weights_are_refused_before_any_work(load, tmp_path):
+    cases = load(USUAL * 10)
+    with pytest.raises(InputError, match="--class-weights is for classes"):
+        uq.train(cases, tmp_path / "study", model="linear", class_weights=True, folds=1)
+    assert not (tmp_path / "study").exists()
+
+
 def test_the_split_spreads_the_range_and_a_restated_label_is_no_covariate():
     rng = np.random.default_rng(0)
     vectors, labels = rng.normal(size=(400, 8)), rng.exponential(size=400)

@@ -51,7 +51,7 @@ def report(given: Given) -> None:
     cases = study.load_data(given.pop("data"), **take(given, DATA)) if "data" in given else None
     refuse(given, "cannot go with a study's own report; `tfp-uq policy` changes its policy, and --data adds a data set")
     if cases is not None:
-        log.info(cases.audit)
+        log.info(cases.audit.unsplit())
     print(study.report(out, cases, **shown))
 
 

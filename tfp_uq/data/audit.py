@@ -59,6 +59,12 @@ class Audit:
     sample_fault: str = ""
     noun: str = "image"  # what `images` counts
 
+    def unsplit(self) -> Audit:
+        """For a set that is reported whole."""
+        return dataclasses.replace(
+            self, warnings=[text for text in self.warnings if Notice.of(text).kind != OF_THE_SPLIT]
+        )
+
     def __str__(self) -> str:
         def counts(counted: dict[str, int], limit: int = 6) -> str:
             return listing((f"{name} ({count:,})" for name, count in counted.items()), limit)

@@ -27,7 +27,7 @@ from tfp_uq.report.comparison import Comparison, Entry, check_comparison, write_
 from tfp_uq.study.describing import general_facts
 from tfp_uq.study.format import unpacked
 from tfp_uq.training.recipes import goals_among, parse_model, sort_settings
-from tfp_uq.workflows.planning import loaded, reading_options
+from tfp_uq.workflows.planning import check_class_weights, loaded, reading_options
 from tfp_uq.workflows.saving import data_fingerprint
 
 _SHOWN = 5
@@ -54,7 +54,9 @@ def compare(
     check_comparison(models, out, overwrite)
     goals = goals_among(settings)
     cases = loaded(data, reading, goals)
-    log.info(f"Class roles: {cases.task.under(goals).describe(goals)}")
+    check_class_weights(cases, any(recipe.class_weights for recipe in recipes.values()))
+    task = cases.task.under(goals)
+    log.info(f"{task.topic}: {task.describe(goals)}")
     recipes = {name: recipe.for_augmentation(cases.augment) for name, recipe in recipes.items()}
     splits = cross_validation_splits(cases, folds, settings.get("seed", 0))
 

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfp_uq.data.cases import Cases, Split, check_classes, counts_of
 from tfp_uq.data.loading import load
 from tfp_uq.data.marks import check_whole_sample
@@ -56,6 +58,12 @@ def check_columns(cases: Cases, goals: Goals) -> None:
         check_labels(cases.table, task, goals.per)
     if goals.within is not None:
         group_names(group_column(cases.table, goals.within), goals.within)
+
+
+def check_class_weights(cases: Cases, are_wanted: bool) -> None:
+    """A task without classes refuses them, and should before the trunk has run."""
+    if are_wanted:
+        cases.task.link.balanced_loss(cases.labels, len(cases.class_names), np)
 
 
 def check_plan(split: Split, goals: Goals, subgroups: Sequence[str]) -> list[str]:

@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from tfp_uq.data.arrays import read_npz
-from tfp_uq.data.audit import OF_THE_SPLIT
 from tfp_uq.data.cases import Cases, without_columns
 from tfp_uq.data.characteristics import flow_of
 from tfp_uq.data.overlap import without_chosen
 from tfp_uq.data.source import Source
 from tfp_uq.data.splitting import linked_groups
 from tfp_uq.data.units import column_named
-from tfp_uq.errors import InputError, Notice
+from tfp_uq.errors import InputError
 from tfp_uq.plots.style import NothingToDraw
 from tfp_uq.predictions import Predictions
 from tfp_uq.report.background import Background
@@ -102,9 +101,7 @@ def report_outside_set(study: StudyContents, cases: Cases, out: Path, subgroups:
         },
         audit=dataclasses.asdict(cases.audit),
         withdrawn=drifted and _DRIFTED,
-        warnings=left_out
-        + study.record.account.warnings
-        + [text for text in cases.audit.warnings if Notice.of(text).kind != OF_THE_SPLIT],
+        warnings=left_out + study.record.account.warnings + cases.audit.unsplit().warnings,
         shifts=shifts,
     )
     return compose(predictions, study.policy.apply(predictions), study.policy, background, out, subgroups, shown)

@@ -19,7 +19,7 @@ from tfp_uq.io.storage import PathLike
 from tfp_uq.policy.goals import Goals
 from tfp_uq.training.cross_fitting import Folds, check_fold, choose_folds
 from tfp_uq.training.recipes import Recipe, check_folds, sort_settings
-from tfp_uq.workflows.planning import announce, check_plan, loaded, reading_options
+from tfp_uq.workflows.planning import announce, check_class_weights, check_plan, loaded, reading_options
 from tfp_uq.workflows.saving import check_destination, data_fingerprint
 from tfp_uq.workflows.study import Study
 
@@ -131,6 +131,7 @@ def make_plan(
         check_destination(out, overwrite, *split)
     name, why = (model, None) if model else split.train.preprocessing.default_model(len(split.train))
     recipe, columns = sort_settings(name, settings)[0], check_plan(split, goals, subgroups)
+    check_class_weights(split.train, recipe.class_weights)
 
     earlier = None if out is None or overwrite else unfinished_settings(out)
     if earlier is not None and "augmentation" in earlier and "folds" not in earlier:
