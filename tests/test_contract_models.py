@@ -1,5 +1,7 @@
 """Every registered model exports to every format. A new one gets these tests by being registered."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -18,6 +20,8 @@ pytest.importorskip("tf2onnx")
 SHAPE, PIXELS = (16, 16, 3), lesions(3)[0]
 SMALL = TINY | {"width": 0.05}
 IN_CI = ("DINOV2", "ResNet")  # the families of `PRESETS`
+# These have the layers of their family's smallest network, and together they exhaust the memory.
+LARGER_SIZES = re.compile(r"(xtsmall|base|large|169|201|b[1-7]|v2[sml]|(101|152)(v2)?|19)$")
 
 
 def assert_exports(model, folder):
@@ -57,7 +61,7 @@ def test_each_preset_with_its_published_weights(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", APPLICATION_NAMES)
+@pytest.mark.parametrize("name", [name for name in APPLICATION_NAMES if not LARGER_SIZES.search(name)])
 def test_each_application_with_random_weights(name, tmp_path):
     APPLICATIONS[name](include_top=False, weights=None).save_weights(tmp_path / "own.weights.h5")
     assert_exports(pretrained(name, weights=tmp_path), tmp_path)
