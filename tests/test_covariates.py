@@ -233,7 +233,7 @@ def test_every_command_takes_images_with_columns(photographs, preset, model, cli
         "--covariates",
         "age (years),grade",
         "--epochs",
-        8,
+        20,
         "--batch-size",
         16,
         "--learning-rate",

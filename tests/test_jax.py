@@ -40,7 +40,10 @@ class Absent:
 sys.meta_path.insert(0, Absent)
 from tfp_uq.cli import main
 from tfp_uq.report.style import RenderedFigure
-RenderedFigure.of = lambda name, figure, caption, reading: RenderedFigure(name, caption, DOT, b"%PDF", reading)
+def undrawn(name, figure, caption, reading):
+    print(*(text.get_text() for ax in figure.axes for text in ax.texts))
+    return RenderedFigure(name, caption, DOT, b"%PDF", reading)
+RenderedFigure.of = undrawn
 with contextlib.redirect_stderr(sys.stdout):
     for command in COMMANDS:
         print("status", main(command))
@@ -68,7 +71,7 @@ def test_a_study_is_trained_on_jax_alone_and_answers_alike_on_tensorflow(model, 
     )
     assert (trained[1], predicted[1]) == (0, 0), (trained, predicted)
     assert exported[1] == 1 and "Exporting needs TensorFlow" in exported[0]
-    assert "Grad-CAM" in (study / "report" / "index.html").read_text("utf-8") or model is not CNN
+    assert "Grad-CAM" in trained[0] or model is not CNN
     answers = read_csv(tmp_path / "answers.csv")
     assert (answers.prediction == answers.file.str.split("/").str[-2]).mean() > 0.8
     here = uq.Study.load(study).decide([patients_folder / file for file in answers.file])

@@ -325,4 +325,5 @@ def test_tune_and_compare_take_it_and_covariates_are_judged_by_the_whole_study(t
     assert scores["mae"] < 0.003 and f"NLL {scores['nll']:.3f}. If" in study.record.account.facts["Covariates"]
     with pytest.raises(InputError, match="one of nll, mae"):
         uq.tuning.tune(cases, tmp_path / "other", objective="auc")
-    assert "error" in str(uq.compare(cases, ["linear", "linear:laplace"], tmp_path / "compared", folds=2, epochs=10))
+    compared = uq.compare(cases, ["linear", "linear:laplace"], tmp_path / "compared", folds=2, epochs=10)
+    assert float(str(compared).splitlines()[2].split()[1]) == pytest.approx(compared.table.mae["linear"], rel=1e-3)

@@ -14,6 +14,7 @@ from tfp_uq.errors import InputError, Unreadable
 from tfp_uq.inputs.volume.variation import moved
 from tfp_uq.inputs.volume.volume import Volume
 from tfp_uq.plots import planes
+from tfp_uq.report.style import RenderedFigure
 
 SHAPE, AFFINE = (20, 16, 6), np.diag([1.5, 2.0, 5.0, 1.0])
 RULE = Volume(size=(16, 16, 16), spacing=2.0, intensity=(-1000, 1000))
@@ -209,8 +210,14 @@ def test_grad_cam_finds_a_lump_in_three_dimensions():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [(), ("--model", "dinov2-small")])
-def test_a_study_of_series_gives_one_answer_for_a_volume_in_any_form(model, tmp_path, cli):
-    rng = np.random.default_rng(0)
+def test_a_study_of_series_gives_one_answer_for_a_volume_in_any_form(model, tmp_path, cli, monkeypatch):
+    rng, written, render = np.random.default_rng(0), {}, RenderedFigure.of
+
+    def reading(name, figure, *rest):
+        written[name] = " ".join(text.get_text() for ax in figure.axes for text in ax.texts)
+        return render(name, figure, *rest)
+
+    monkeypatch.setattr(RenderedFigure, "of", reading)
     for at in range(60):
         values = phantom(lesion=rng.normal(0, 3, 3)) + 300 * (at % 2) * (phantom(lesion=-LESION) > 0)
         write_series(tmp_path / "ct" / ("normal", "lesion")[at % 2] / f"case{at}", values, AFFINE, f"P{at}")
@@ -226,7 +233,7 @@ def test_a_study_of_series_gives_one_answer_for_a_volume_in_any_form(model, tmp_
     assert cli("explain", study, new, "--out", tmp_path / "maps")[0] == 0
     for kind in ("savedmodel", "onnx"):  # each is compared with the study before it is kept
         assert cli("export", study, "--format", kind, "--out", tmp_path / kind)[0] == 0
-    assert "sagittal" in (study / "report" / "index.html").read_text()
+    assert "sagittal" in written["gallery_outcomes"]
 
 
 @pytest.mark.slow

@@ -67,13 +67,14 @@ class Comparison:
     table: pd.DataFrame
 
     def __repr__(self) -> str:
-        return f"Pooled over folds:\n{self._headline().round(3).to_string()}\nComparison: {self.path}"
+        return f"Pooled over folds:\n{self._headline().to_string()}\nComparison: {self.path}"
 
     def _repr_html_(self) -> str:
-        return self._headline().to_html(float_format="{:.3f}".format)
+        return self._headline().to_html()
 
     def _headline(self) -> pd.DataFrame:
-        return self.table.filter(_HEADLINE).rename_axis(None)
+        shown = self.table.filter(_HEADLINE).rename_axis(None)
+        return shown.apply(lambda values: [number(values.name, value) for value in values])
 
 
 def check_comparison(models: Sequence[str], out: Path, overwrite: bool) -> None:
