@@ -32,6 +32,7 @@ def test_its_posterior_was_learned():
     assert len(layers) == 2 and all(layer["stddev_quantiles"][1] > 2 * layer["initial_stddev"] for layer in layers)
 
 
+@pytest.mark.slow
 def test_every_command_accepts_it(tmp_path, cli):
     folder = write_patients(tmp_path / "images", patients=2, each=4)
     for path in list(folder.glob("*/*")):

@@ -83,6 +83,7 @@ def test_keras_tuner_still_has_its_private_protocol():
     assert protos.get_service_grpc().OracleStub and protos.get_service_grpc().add_OracleServicer_to_server
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_survives_divergence_and_ends_in_a_study(tmp_path, monkeypatch):
     seen = []
 

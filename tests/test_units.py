@@ -174,6 +174,7 @@ def test_the_other_commands_take_units(study, data, tmp_path, cli):
     assert len(read_csv(next((tmp_path / "compared" / "predictions").iterdir()))) == 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pooling", "within"), [("worst", "site")])
 def test_the_export_decides_a_unit_as_predict_does(pooling, within, study, data, tmp_path):
     import tensorflow as tf
