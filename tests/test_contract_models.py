@@ -63,6 +63,7 @@ def test_each_preset_with_its_published_weights(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in APPLICATION_NAMES if not LARGER_SIZES.search(name)])
 def test_each_application_with_random_weights(name, tmp_path):
-    APPLICATIONS[name](include_top=False, weights=None).save_weights(tmp_path / "own.weights.h5")
-    assert_exports(pretrained(name, weights=tmp_path), tmp_path)
+    APPLICATIONS[name](include_top=False, weights=None).save_weights(file := tmp_path / "own.weights.h5")
+    # With a folder, a name that is also a preset's means the preset.
+    assert_exports(pretrained(name, weights=file if name in PRESETS else tmp_path), tmp_path)
     keras.backend.clear_session()
